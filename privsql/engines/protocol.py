@@ -1,0 +1,47 @@
+"""What privsql needs of a private engine."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import pyarrow as pa
+
+PERSON = "__person"
+"""The column that holds each protected row's person. It is never NULL, and no analyst's SQL can name it."""
+
+Schema = Mapping[str, str]
+"""A table's columns in order, each with its type as DuckDB spells it."""
+
+
+class Snapshot(Protocol):
+    """One release's private workspace. Every statement sees the same rows, and nothing outlives it."""
+
+    def add(self, name: str, rows: pa.Table) -> None:
+        """Offer public rows as the table `name`, in place of any earlier one."""
+
+    def keep(self, name: str, query: str) -> None:
+        """Run `query` and hold its rows inside the engine as the table `name`."""
+
+    def fetch(self, query: str) -> pa.Table:
+        """Run `query`, which may call the noise UDFs, exactly once."""
+
+
+class Engine(Protocol):
+    """Serves each of the policy's tables, verified, under its name in the policy.
+
+    A served table has no hidden column, and `generalize`, `clamp`, `other` and `unowned` are already
+    applied. A table that is not public also has the column PERSON.
+    """
+
+    def schema(self, table: str) -> Schema:
+        """The served columns, without PERSON."""
+
+    def version(self, tables: Iterable[str]) -> str:
+        """Changes when these tables, or those they reference, get new data or a new policy entry."""
+
+    def read(self, table: str) -> pa.Table:
+        """All served rows: for copying a public table, or publishing a view."""
+
+    def snapshot(self) -> AbstractContextManager[Snapshot]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The steward's policy: its model, and how it is loaded and checked."""
