@@ -1,0 +1,143 @@
+"""Discrete Laplace, staircase and Gaussian noise, built from the exact decisions in `exact`.
+
+A parameter is taken as the exact rational it is. Bad parameters raise ValueError.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from privsql_udfs.exact import Integers, coins, collect, geometric, multiply, thin, uniform
+
+# At this scale a draw leaves the 64-bit range with probability exp(-128).
+MAX_SCALE = 2**56
+
+
+def laplace(n: int, sensitivity: int, epsilon: float) -> Integers:
+    """n draws with P(z) proportional to exp(-epsilon * |z| / sensitivity)."""
+    return add_laplace(np.zeros(n, np.int64), sensitivity, epsilon)
+
+
+def staircase(n: int, sensitivity: int, epsilon: float) -> Integers:
+    """n draws of the noise that `add_staircase` describes."""
+    return add_staircase(np.zeros(n, np.int64), sensitivity, epsilon)
+
+
+def gaussian(n: int, sigma: float) -> Integers:
+    """n draws with P(z) proportional to exp(-z^2 / (2 sigma^2))."""
+    return add_gaussian(np.zeros(n, np.int64), sigma)
+
+
+def add_laplace(values: Integers, sensitivity: int, epsilon: float) -> Integers:
+    """Add discrete Laplace noise: epsilon-DP if one person moves `values` by at most `sensitivity` in L1.
+
+    P(z) is proportional to exp(-epsilon * |z| / sensitivity), so shifting a value by s changes an outcome's
+    probability by a factor of at most exp(epsilon * |s| / sensitivity), and the shifts add up.
+    """
+    sensitivity, epsilon = _checked(sensitivity, epsilon)
+    rate = Fraction(epsilon) / sensitivity
+    return _add(values, collect(len(values), lambda n: _two_sided_geometric(n, rate)))
+
+
+def add_staircase(values: Integers, sensitivity: int, epsilon: float) -> Integers:
+    """Add staircase noise: epsilon-DP if one person moves ONE value, by at most `sensitivity`.
+
+    P(z) is flat on |z| < r, and falls by b = exp(-epsilon) at |z| = r and after every `sensitivity` further
+    integers (Geng and Viswanath). A shift of at most `sensitivity` crosses at most one step. Even the
+    smallest shift can cross one, so a person who moves d values costs d * epsilon.
+
+    A draw is uniform on the top step, or else has a fair sign, a geometric number of whole steps and a
+    uniform place in its step; a coin chooses between the two by their masses.
+    """
+    sensitivity, epsilon = _checked(sensitivity, epsilon)
+    rate, r = Fraction(epsilon), top_step(sensitivity, epsilon)
+
+    def draw(n: int) -> Integers:
+        off_top = coins(n, rate, lambda b: _chance_off_top(sensitivity, r, b))
+        place_and_sign = uniform(n, 2 * sensitivity)
+        sizes = r + multiply(geometric(n, rate), sensitivity) + (place_and_sign >> 1)
+        signs = 1 - 2 * (place_and_sign & 1)
+        return np.where(off_top, signs * sizes, uniform(n, 2 * r - 1) - (r - 1))
+
+    return _add(values, collect(len(values), draw))
+
+
+def add_gaussian(values: Integers, sigma: float) -> Integers:
+    """Add discrete Gaussian noise: rho-zCDP with rho = (L2 sensitivity)^2 / (2 sigma^2).
+
+    The guarantee is Canonne, Kamath and Steinke's. With x = |z| / sigma, a discrete Laplace draw has mass
+    proportional to exp(-x) and is kept with probability exp(-(x - 1)^2 / 2). The product is a constant
+    times exp(-x^2 / 2). At any sigma more than half of the draws are kept.
+
+    A sigma under 1e-100 is raised to that, toward more noise, so that estimates cannot overflow.
+    """
+    if not 0 < sigma <= MAX_SCALE:
+        raise ValueError(f"sigma must be a number above 0 and at most 2^56, not {sigma}")
+    rate = 1 / Fraction(max(float(sigma), 1e-100))
+
+    def attempt(tries: int) -> Integers:
+        return thin(_two_sided_geometric(tries, rate), rate, lambda x: (abs(x) - 1) ** 2 / 2)
+
+    return _add(values, collect(len(values), attempt, oversample=1.4 if sigma > 2 else 1.95))
+
+
+def staircase_tail(sensitivity: int, epsilon: float, probability: float) -> float:
+    """The smallest m with P(|Z| > m) <= probability for staircase noise Z, to floating-point accuracy."""
+    sensitivity, epsilon = _checked(sensitivity, epsilon)
+    if not 0 < probability <= 1:
+        raise ValueError(f"probability must be above 0 and at most 1, not {probability}")
+    r, b, fall = top_step(sensitivity, epsilon), math.exp(-epsilon), -math.expm1(-epsilon)
+    off_top = _chance_off_top(sensitivity, r, b)
+    if probability >= off_top:
+        # On the top step P(|Z| <= m) = (2m + 1) P(0).
+        at_zero = fall / ((2 * r - 1) * fall + 2 * sensitivity * b)
+        return float(min(r - 1, math.ceil(((1 - probability) / at_zero - 1) / 2)))
+    # Each whole step multiplies the tail by b; within a step it falls linearly.
+    steps, rest = divmod(math.log(off_top) - math.log(probability), epsilon)
+    return r - 1 + steps * sensitivity + math.ceil(sensitivity * -math.expm1(-rest) / fall)
+
+
+def top_step(sensitivity: int, epsilon: float) -> int:
+    """The staircase's r, tuned for mean absolute error. Any r in 1 .. sensitivity is equally private."""
+    root = math.exp(-epsilon / 2)
+    return max(1, math.ceil(sensitivity * root / (1 + root)))
+
+
+def _chance_off_top(sensitivity: int, r: int, b: float) -> float:
+    """The top step weighs 2r - 1, and the others 2 * sensitivity * b / (1 - b) together."""
+    return 2 * sensitivity * b / (2 * r - 1 + (2 * (sensitivity - r) + 1) * b)
+
+
+def _two_sided_geometric(n: int, rate: Fraction) -> Integers:
+    """P(z) proportional to q^|z|, q = exp(-rate).
+
+    The negative integers mirror 0, 1, 2, ... as -1, -2, -3, ... at q times the mass, so the draw is a
+    geometric g, turned into -1 - g at odds of q to 1.
+    """
+    sizes = geometric(n, rate)
+    return np.where(coins(n, rate, lambda q: q / (1 + q)), ~sizes, sizes)
+
+
+def _add(values: Integers, noise: Integers) -> Integers:
+    """The true sum, clamped to 64 bits. Clamping it is post-processing, so it costs no privacy."""
+    limits = np.iinfo(np.int64)
+    if noise.dtype == object:
+        return np.clip(values.astype(object) + noise, limits.min, limits.max).astype(np.int64)
+    lowest, highest = limits.min - np.minimum(noise, 0), limits.max - np.maximum(noise, 0)
+    return np.minimum(np.maximum(values, lowest), highest) + noise
+
+
+def _checked(sensitivity: int, epsilon: float) -> tuple[int, float]:
+    """The parameters as Python numbers, whose arithmetic cannot wrap as numpy's can."""
+    if not 1 <= sensitivity <= MAX_SCALE or sensitivity != int(sensitivity):
+        raise ValueError(f"sensitivity must be a whole number from 1 to 2^56, not {sensitivity}")
+    if not 0 < epsilon < math.inf:
+        raise ValueError(f"epsilon must be a finite number above 0, not {epsilon}")
+    sensitivity, epsilon = int(sensitivity), float(epsilon)
+    if sensitivity > epsilon * MAX_SCALE:
+        raise ValueError(
+            f"the noise scale, sensitivity / epsilon = {sensitivity} / {epsilon}, is above 2^56 and would "
+            "overflow BIGINT. Raise epsilon, or measure the value in coarser units"
+        )
+    return sensitivity, epsilon
