@@ -1,0 +1,8 @@
+"""Budgets: the admission rule, and the ledger with its stored answers and audit log."""
+
+from privsql.budget.accounts import Balance
+from privsql.budget.answers import Answer
+from privsql.budget.composition import MIN_EPSILON, Cost
+from privsql.budget.ledger import Admission, Entry, Ledger
+
+__all__ = ["MIN_EPSILON", "Admission", "Answer", "Balance", "Cost", "Entry", "Ledger"]

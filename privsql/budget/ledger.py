@@ -1,0 +1,192 @@
+"""The ledger: charges each query before it runs, keeps its answer, and logs who did what."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+
+from privsql.budget import accounts, answers, composition, database
+from privsql.budget.accounts import Account, Balance
+from privsql.budget.answers import Answer
+from privsql.budget.composition import Cost
+from privsql.errors import BudgetExceeded, InternalError, OperationalError, ProgrammingError
+from privsql.policy.model import Budget, Policy
+
+FAILURES_TO_SUSPEND = 3
+# A refused statement may be of any size, and costs its sender nothing.
+LOGGED_CHARACTERS = 100_000
+
+_FREE = Cost(Fraction(0))
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Leave to answer one query: with `stored`, or where that is None by drawing noise once."""
+
+    stored: Answer | None
+    charged: bool
+    analyst: str
+    key: str
+    entry: int  # its row in the log
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the audit log. It is for the steward: `detail` may quote private values."""
+
+    time: datetime
+    analyst: str | None
+    event: str
+    epsilon: float
+    delta: float
+    sql: str | None
+    detail: str
+
+
+class Ledger:
+    """One connection to a policy's ledger, for one thread at a time. Any number may be open at once."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._db = database.connect(policy.state / "ledger.sqlite")
+
+    def admit(self, analyst: str, cost: Cost, *, key: str, sql: str, reuse: bool) -> Admission:
+        """Charge for a query, durably, or raise and charge nothing.
+
+        Queries that race under one key each pay and each draw: noise not yet stored cannot be shared.
+        """
+        cost = composition.checked(cost)
+        self._budget(analyst)
+        # An answer once paid for stays so, so what looks free here cannot turn into a charge below.
+        free = reuse and self.peek(analyst, key)
+        if not free:
+            # After a budget is edited this reads the whole history, which must not happen under the lock.
+            with database.reporting():
+                self._accounts(analyst)
+        with database.transaction(self._db, durable=not free):
+            if self.suspended(analyst):
+                raise OperationalError(
+                    f"{analyst} is suspended, because {FAILURES_TO_SUSPEND} queries failed while reading "
+                    f"protected data. The steward can lift this: privsql budget POLICY --resume {analyst}"
+                )
+            if reuse and (own := answers.paid_for(self._db, analyst, key)) is not None:
+                entry = self._record("repeated", analyst, sql)
+                return Admission(answers.load(self._db, own), False, analyst, key, entry)
+            first = answers.first_draw(self._db, key) if reuse else None
+            entry = self._charge(analyst, cost, sql, fresh=first is None)
+            if first is None:
+                return Admission(None, True, analyst, key, entry)
+            answers.grant(self._db, analyst, key, first)
+            return Admission(answers.load(self._db, first), True, analyst, key, entry)
+
+    def store(self, admission: Admission, answer: Answer) -> None:
+        """Keep a fresh answer. Losing it would cost a second charge and no privacy, so it is not synced."""
+        if admission.stored is not None:
+            raise InternalError("A new answer was drawn for a query that had paid only for a stored one.")
+        with database.transaction(self._db, durable=False):
+            number = answers.save(self._db, admission.key, admission.entry, answer)
+            answers.grant(self._db, admission.analyst, admission.key, number)
+
+    def fail(self, admission: Admission, cause: str) -> None:
+        """The private stage failed. That can itself tell of the data, so the charge stands."""
+        analyst = admission.analyst
+        with database.transaction(self._db, durable=True):
+            (sql,) = self._db.execute("SELECT sql FROM log WHERE id = ?", (admission.entry,)).fetchone()
+            self._record("failed", analyst, sql, cause)
+            already = self.suspended(analyst)
+            self._db.execute("INSERT OR IGNORE INTO failures VALUES (?, ?)", (analyst, admission.entry))
+            if self.suspended(analyst) and not already:
+                self._record("suspended", analyst, detail=f"{FAILURES_TO_SUSPEND} queries failed")
+
+    def peek(self, analyst: str, key: str) -> bool:
+        """Whether this analyst has already paid for an answer under the key."""
+        with database.reporting():
+            return answers.paid_for(self._db, analyst, key) is not None
+
+    def balance(self, analyst: str, cost: Cost) -> Balance:
+        """`queries_left` counts fresh queries at this cost, within the shared cap too."""
+        with database.reporting():
+            return accounts.balance(self._accounts(analyst), composition.checked(cost))
+
+    def shared_balance(self) -> Balance | None:
+        """`queries_left` counts queries at the largest of the analysts' default epsilons."""
+        if self._policy.budget is None:
+            return None
+        epsilon = max((a.query_epsilon for a in self._policy.analysts.values()), default=Fraction(1))
+        with database.reporting():
+            return accounts.balance([accounts.read(self._db, None, self._policy.budget)], Cost(epsilon))
+
+    def note(
+        self, event: str, *, analyst: str | None = None, sql: str | None = None, detail: str = ""
+    ) -> None:
+        """Log an event that costs nothing. The steward's own are rare and weighty, so those are synced."""
+        with database.transaction(self._db, durable=analyst is None):
+            self._record(event, analyst, sql and sql[:LOGGED_CHARACTERS], detail[:LOGGED_CHARACTERS])
+
+    def log(self) -> list[Entry]:
+        """Every entry, oldest first."""
+        with database.reporting():
+            rows = self._db.execute(
+                "SELECT time, analyst, event, epsilon, delta, sql, detail FROM log ORDER BY id"
+            )
+            return [
+                Entry(
+                    datetime.fromisoformat(time), analyst, event, _float(epsilon), _float(delta), sql, detail
+                )
+                for time, analyst, event, epsilon, delta, sql, detail in rows
+            ]
+
+    def suspended(self, analyst: str) -> bool:
+        with database.reporting():
+            row = self._db.execute("SELECT count(*) FROM failures WHERE analyst = ?", (analyst,)).fetchone()
+        return bool(row[0] >= FAILURES_TO_SUSPEND)
+
+    def resume(self, analyst: str) -> None:
+        """Lift a suspension, and count the analyst's failures from zero again."""
+        self._budget(analyst)
+        with database.transaction(self._db, durable=True):
+            if self._db.execute("DELETE FROM failures WHERE analyst = ?", (analyst,)).rowcount:
+                self._record("resumed", analyst)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _budget(self, analyst: str) -> Budget:
+        if analyst not in self._policy.analysts:
+            raise ProgrammingError(
+                f"The policy has no analyst {analyst!r}. They are listed under `analysts`."
+            )
+        return self._policy.analysts[analyst].budget
+
+    def _accounts(self, analyst: str) -> list[Account]:
+        """The analyst's own, then the shared cap if the policy has one."""
+        found = [accounts.read(self._db, analyst, self._budget(analyst))]
+        if self._policy.budget is not None:
+            found.append(accounts.read(self._db, None, self._policy.budget))
+        return found
+
+    def _charge(self, analyst: str, cost: Cost, sql: str, *, fresh: bool) -> int:
+        standing = self._accounts(analyst)
+        if not accounts.queries_left(standing if fresh else standing[:1], cost):
+            raise BudgetExceeded(accounts.refusal(standing, cost))
+        entry = self._record("charged" if fresh else "copied", analyst, sql, cost=cost)
+        accounts.charge(self._db, analyst, entry)
+        if fresh:  # with no shared cap too, since one added later applies to the whole history
+            accounts.charge(self._db, None, entry)
+        self._accounts(analyst)  # caches the new totals in this commit, so that `balance` need not write
+        return entry
+
+    def _record(
+        self, event: str, analyst: str | None, sql: str | None = None, detail: str = "", cost: Cost = _FREE
+    ) -> int:
+        time = datetime.now(UTC).isoformat()
+        row = (time, analyst, event, str(cost.epsilon), str(cost.delta), sql, detail)
+        # SQLite takes only valid UTF-8, and an analyst's text may hold half a surrogate pair.
+        storable = [text and text.encode(errors="backslashreplace").decode() for text in row]
+        entry: int = self._db.execute(
+            "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", storable
+        ).fetchone()[0]
+        return entry
+
+
+def _float(exact: str) -> float:
+    return float(Fraction(exact))
