@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 # A formula written once and evaluated two ways: on floats for the estimate, on fractions for the truth.
 Formula = Callable[..., Any]
 
@@ -58,7 +59,8 @@ def uniform(n: int, bound: int) -> Integers:
 
     def attempt(tries: int) -> Integers:
         words = np.frombuffer(random_bytes(8 * tries), "<u8")
-        return (words[words <= last] % np.uint64(bound)).view(np.int64)
+        remainders: NDArray[np.uint64] = words[words <= last] % np.uint64(bound)
+        return remainders.view(np.int64)
 
     return collect(n, attempt)
 
@@ -126,24 +128,25 @@ class LazyUniform:
             self.bits += 32
 
 
-def _cell_middles(n: int) -> NDArray[np.float64]:
-    return np.frombuffer(random_bytes(4 * n), "<u4") + 0.5
+def _cell_middles(n: int) -> Floats:
+    return np.frombuffer(random_bytes(4 * n), "<u4").astype(np.float64) + 0.5
 
 
-def _compare(
-    n: int, estimates: float | NDArray[np.float64], exactly: Callable[[int, LazyUniform], bool]
-) -> Booleans:
+def _compare(n: int, estimates: float | Floats, exactly: Callable[[int, LazyUniform], bool]) -> Booleans:
     """Whether each of n fresh uniforms is below its threshold."""
     middles = _cell_middles(n)
     gaps = estimates * CELLS - middles
     below = gaps > 0
     for i in (np.abs(gaps) <= MARGIN).nonzero()[0]:
-        below[i] = exactly(i, LazyUniform(int(middles[i])))
+        below[i] = exactly(int(i), LazyUniform(int(middles[i])))
     return below
 
 
 def _invert_geometric(n: int, rate: Fraction) -> Integers:
-    """The g with exp(-rate * (g + 1)) <= U < exp(-rate * g). The logarithm is a guess, then checked."""
+    """The g with exp(-rate * (g + 1)) <= U < exp(-rate * g).
+
+    The logarithm only guesses g. The guess stands if U's cell is clear of both thresholds.
+    """
     middles = _cell_middles(n)
     slope = -float(rate)
     guesses = np.floor(np.log(middles / CELLS) / slope)

@@ -1,6 +1,6 @@
 """Discrete Laplace, staircase and Gaussian noise, built from the exact decisions in `exact`.
 
-A parameter is taken as the exact rational it is. Bad parameters raise ValueError.
+`epsilon` and `sigma` are doubles, each taken as the exact rational it is. Bad parameters raise ValueError.
 """
 
 import math
@@ -12,6 +12,7 @@ from privsql_udfs.exact import Integers, coins, collect, geometric, multiply, th
 
 # At this scale a draw leaves the 64-bit range with probability exp(-128).
 MAX_SCALE = 2**56
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
 def laplace(n: int, sensitivity: int, epsilon: float) -> Integers:
@@ -121,11 +122,12 @@ def _two_sided_geometric(n: int, rate: Fraction) -> Integers:
 
 def _add(values: Integers, noise: Integers) -> Integers:
     """The true sum, clamped to 64 bits. Clamping it is post-processing, so it costs no privacy."""
-    limits = np.iinfo(np.int64)
-    if noise.dtype == object:
-        return np.clip(values.astype(object) + noise, limits.min, limits.max).astype(np.int64)
-    lowest, highest = limits.min - np.minimum(noise, 0), limits.max - np.maximum(noise, 0)
-    return np.minimum(np.maximum(values, lowest), highest) + noise
+    if noise.dtype == object:  # see `multiply`
+        total = np.clip(values.astype(object) + noise, LOWEST, HIGHEST)
+    else:
+        total = np.minimum(np.maximum(values, LOWEST - np.minimum(noise, 0)), HIGHEST - np.maximum(noise, 0))
+        total += noise
+    return np.asarray(total, np.int64)
 
 
 def _checked(sensitivity: int, epsilon: float) -> tuple[int, float]:
