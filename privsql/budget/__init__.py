@@ -2,7 +2,7 @@
 
 from privsql.budget.accounts import Balance
 from privsql.budget.answers import Answer
-from privsql.budget.composition import MIN_EPSILON, Cost
+from privsql.budget.composition import Cost
 from privsql.budget.ledger import Admission, Entry, Ledger
 
-__all__ = ["MIN_EPSILON", "Admission", "Answer", "Balance", "Cost", "Entry", "Ledger"]
+__all__ = ["Admission", "Answer", "Balance", "Cost", "Entry", "Ledger"]

@@ -17,9 +17,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from privsql.errors import ProgrammingError
-from privsql.policy.model import Budget
-
-MIN_EPSILON = Fraction(1, 1000)
+from privsql.policy.model import MIN_EPSILON, Budget
 
 _GRID = 10**100
 # Hundreds of times the relative error of the floating-point formulas below, and always applied to overcharge.
@@ -53,7 +51,8 @@ class Rule:
 
 @lru_cache(maxsize=1024)
 def rule_for(budget: Budget) -> Rule:
-    if budget.delta == 0:
+    # A large delta alone would pay for a few queries, but a steward who writes epsilon: 0 means none.
+    if budget.delta == 0 or budget.epsilon == 0:
         return Rule(budget.epsilon, budget.delta, math.inf, Fraction(0))
     log_odds = math.log(2 * budget.delta.denominator) - math.log(budget.delta.numerator)
     excess = _best_excess(float(budget.epsilon), log_odds)
