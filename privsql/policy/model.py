@@ -1,36 +1,48 @@
-"""The policy file's contents, as frozen data."""
+"""The policy file's contents, as frozen data. Rules that span several keys are in `rules.py`."""
 
-from datetime import date, datetime
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
-Value = bool | int | Decimal | datetime | date | str
-Bound = int | Decimal | datetime | date
+from privsql.errors import PolicyError
+from privsql.policy import scalars
+from privsql.policy.faults import Fault, KeyPath, Origin
+from privsql.policy.scalars import Bound as Bound
+from privsql.policy.scalars import Value as Value
+
+MIN_EPSILON = Fraction(1, 1000)
+"""The least that a query may cost, so that probing is never free."""
+
+Exact = Annotated[Fraction, BeforeValidator(scalars.fraction)]
+Whole = Annotated[int, BeforeValidator(scalars.whole)]
+Flag = Annotated[bool, BeforeValidator(scalars.flag)]
+Text = Annotated[str, BeforeValidator(scalars.text)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(scalars.texts)]
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Budget(Model):
-    epsilon: Fraction
-    delta: Fraction = Fraction(1, 10**6)
+    epsilon: Exact
+    delta: Exact = Fraction(1, 10**6)
 
 
 class Analyst(Model):
     budget: Budget
-    epsilon: Fraction | None = None
-    delta: Fraction | None = None
-    role: str | None = None
+    epsilon: Exact | None = None
+    delta: Exact | None = None
+    role: Text | None = None
 
     @property
     def query_epsilon(self) -> Fraction:
         """What a query costs unless the analyst SETs another figure."""
-        return self.epsilon or max(min(self.budget.epsilon / 20, Fraction(1)), Fraction(1, 1000))
+        return self.epsilon or max(min(self.budget.epsilon / 20, Fraction(1)), MIN_EPSILON)
 
     @property
     def query_delta(self) -> Fraction:
@@ -38,21 +50,23 @@ class Analyst(Model):
 
 
 class Generalize(Model):
-    prefix: int | None = None
-    bin: int | Decimal | None = None
+    prefix: Whole | None = None
+    bin: Annotated[int | Decimal, BeforeValidator(scalars.number)] | None = None
     date: Literal["year", "quarter", "month", "week", "day", "hour"] | None = None
     hierarchy: Path | None = None
-    level: int | None = None
+    level: Whole | None = None
 
 
 class Column(Model):
-    type: str | None = None
-    hidden: bool = False
-    bounds: tuple[Bound, Bound] | None = None
-    clamp: bool = False
-    values: tuple[Value, ...] | None = None
-    other: Value | None = None
-    references: str | None = None
+    """`type` describes the column before `generalize`; `values`, `bounds` and `other` describe it after."""
+
+    type: Annotated[str, BeforeValidator(scalars.type_name)] | None = None
+    hidden: Flag = False
+    bounds: Annotated[tuple[Bound, Bound], BeforeValidator(scalars.bounds)] | None = None
+    clamp: Flag = False
+    values: Annotated[tuple[Value, ...], BeforeValidator(scalars.values)] | None = None
+    other: Annotated[Value, BeforeValidator(scalars.value)] | None = None
+    references: Text | None = None
     generalize: Generalize | None = None
     kind: Literal["quasi", "sensitive"] | None = None
     hierarchy: Path | None = None
@@ -61,39 +75,93 @@ class Column(Model):
 class Reference(Model):
     """Columns that hold, in order, the key of a row of `table`."""
 
-    columns: tuple[str, ...]
-    table: str
+    columns: Texts
+    table: Text
+
+
+class Csv(Model):
+    """How a CSV file is written, where the file itself does not settle it."""
+
+    delimiter: Text | None = None
+    header: Flag | None = None
+    names: Texts = ()
+    skip: Whole = 0
+    decimal: Literal[".", ","] | None = None
+    date_format: Texts = ()
+    nulls: Texts = ()
+    encoding: Text = "utf-8"
 
 
 class Table(Model):
     protection: Literal["public", "noise", "anonymize"]
     file: Path | None = None
-    from_: str | None = Field(None, alias="from")
-    key: tuple[str, ...] = ()
-    unit: tuple[str, ...] | Literal["row"] = ()
+    from_: Text | None = Field(None, alias="from")
+    csv: Csv | None = None
+    key: Texts = ()
+    unit: Annotated[tuple[str, ...] | Literal["row"], BeforeValidator(scalars.unit)] = ()
     unowned: Literal["drop"] | None = None
     references: tuple[Reference, ...] = ()
-    min_group_size: int = 1
-    roles: tuple[str, ...] | None = None
-    k: int | dict[str, int] | None = None
-    l: int | None = None  # noqa: E741
+    min_group_size: Whole = 1
+    roles: Texts | None = None
+    k: Annotated[int | dict[str, int], BeforeValidator(scalars.by_role)] | None = None
+    l: Whole | None = None  # noqa: E741
+    max_suppression: Exact = Fraction(1, 20)
     method: Literal["local"] = "local"
     columns: dict[str, Column] = {}
 
     @property
     def all_references(self) -> tuple[Reference, ...]:
         """Those of single columns, and the composite ones listed for the table."""
-        single = (Reference(columns=(n,), table=c.references) for n, c in self.columns.items() if c.references)
-        return (*single, *self.references)
+        return tuple(self.located_references.values())
+
+    @property
+    def located_references(self) -> dict[KeyPath, Reference]:
+        """Every reference, by its place within the table's entry."""
+        found: dict[KeyPath, Reference] = {
+            ("columns", name, "references"): Reference(columns=(name,), table=column.references)
+            for name, column in self.columns.items()
+            if column.references
+        }
+        return found | {("references", i): reference for i, reference in enumerate(self.references)}
+
+    @property
+    def unit_columns(self) -> tuple[str, ...]:
+        """The columns that tell people apart. With `unit: row` that is the key, if there is one."""
+        return self.key if self.unit == "row" else self.unit
+
+    @property
+    def linking_columns(self) -> tuple[str, ...]:
+        """Those of the key, the unit and the references: privsql reads them even where they are hidden."""
+        referring = (name for reference in self.all_references for name in reference.columns)
+        return tuple(dict.fromkeys((*self.key, *self.unit_columns, *referring)))
+
+    @property
+    def named_columns(self) -> dict[str, KeyPath]:
+        """Every column that the entry names, with a place where it does."""
+        found: dict[str, KeyPath] = {}
+        for at, reference in self.located_references.items():
+            found |= dict.fromkeys(reference.columns, at)
+        found |= dict.fromkeys(self.unit_columns, ("unit",)) | dict.fromkeys(self.key, ("key",))
+        return found | {name: ("columns", name) for name in self.columns}
+
+    def column(self, name: str) -> Column:
+        """The column's entry, or the defaults where it is not listed."""
+        return self.columns.get(name) or Column(hidden=self.protection == "anonymize" or name[:2] == "__")
+
+    def uses(self, name: str) -> bool:
+        """Whether privsql ever reads this column's values."""
+        return not self.column(name).hidden or name in self.linking_columns
 
 
 class Policy(Model):
     version: Literal[1]
-    source: str | None = None
+    source: Text | None = None
     state: Path
     budget: Budget | None = None
     analysts: dict[str, Analyst] = {}
     tables: dict[str, Table]
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     def parent(self, table: str) -> str | None:
         """The noised table whose row says whose this table's row is; None where the unit is the person."""
@@ -105,3 +173,11 @@ class Policy(Model):
 
     def visible_to(self, role: str | None) -> dict[str, Table]:
         return {name: t for name, t in self.tables.items() if t.roles is None or role in t.roles}
+
+    def error(self, at: KeyPath, message: str) -> PolicyError:
+        """An error that names the file, and the line of the key at `at`, such as ("tables", "t", "k")."""
+        return self.errors([(at, message)])
+
+    def errors(self, faults: Iterable[Fault]) -> PolicyError:
+        """One error for several faults."""
+        return self._origin.error(faults)

@@ -1,0 +1,101 @@
+"""The default private engine: an in-process DuckDB over files and frames."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from sqlglot import exp
+
+import privsql_udfs
+from privsql.engines import files
+from privsql.engines.connection import connect, lock_down
+from privsql.engines.protocol import PERSON, Schema, Snapshot
+from privsql.engines.sources import Sources
+from privsql.engines.store import digest, open_store
+from privsql.engines.tables import own_version, reachable, serve_tables
+from privsql.engines.trees import describe, fill, table, text_of
+from privsql.errors import InterfaceError, OperationalError
+from privsql.policy import Policy
+
+
+class DuckDBEngine:
+    """An `Engine`. `frames` gives tables their data by name, in place of their `file` or the `source`."""
+
+    def __init__(self, policy: Policy, frames: Mapping[str, object] | None = None) -> None:
+        self._policy = policy
+        with open_store(policy) as store:
+            self._connection = connect(store.spill)
+            try:
+                sources = Sources(self._connection, policy, frames or {}, store)
+                self._watched = sources.watched
+                self._versions = {n: own_version(n, policy.tables[n], s) for n, s in sources.found.items()}
+                privsql_udfs.register(self._connection)
+                lock_down(self._connection, sources.allowed)
+                faults = serve_tables(self._connection, policy, sources.found, self._versions, store)
+                if faults := sources.faults + faults:
+                    raise policy.errors(faults)
+                self._require_unchanged()
+                store.remove_old_copies()
+            except BaseException:
+                self._connection.close()
+                raise
+        self._schemas = {name: describe(self._connection, table(name)) for name in policy.tables}
+        for schema in self._schemas.values():
+            schema.pop(PERSON, None)
+
+    def schema(self, table: str) -> Schema:
+        return self._schemas[table]
+
+    def version(self, tables: Iterable[str]) -> str:
+        # Asked before a query is charged, so a changed file costs the analyst nothing.
+        self._require_unchanged()
+        return digest([self._versions[name] for name in reachable(self._policy, list(tables))])
+
+    def read(self, table: str) -> pa.Table:
+        with self.snapshot() as snapshot:
+            return snapshot.fetch(text_of(fill("SELECT * FROM $view", view=exp.table_(table, quoted=True))))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        try:
+            cursor = self._connection.cursor()
+        except duckdb.ConnectionException:
+            raise InterfaceError("The connection is closed. Open a new one.") from None
+        with cursor:
+            self._require_unchanged()
+            try:
+                yield _Snapshot(cursor)
+            finally:
+                self._require_unchanged()
+
+    def changed(self) -> bool:
+        """Whether a file that is read in place has been written since. Only a new engine can go on."""
+        return any(files.stamp([path]) != stamp for path, stamp in self._watched.items())
+
+    def _require_unchanged(self) -> None:
+        # Nothing locks a Parquet file, and a process loses its lock on a database when any handle closes.
+        if self.changed():
+            raise OperationalError("The data was replaced after this connection was opened. Connect again.")
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class _Snapshot:
+    """Temporary tables belong to the cursor, so no other snapshot sees them and they go when it closes."""
+
+    def __init__(self, cursor: DuckDBPyConnection) -> None:
+        self._cursor = cursor
+
+    def add(self, name: str, rows: pa.Table) -> None:
+        self._cursor.register("__rows", rows)
+        self.keep(name, "SELECT * FROM __rows")
+        self._cursor.unregister("__rows")
+
+    def keep(self, name: str, query: str) -> None:
+        self._cursor.execute(f"CREATE OR REPLACE TEMP TABLE {text_of(table(name))} AS {query}")
+
+    def fetch(self, query: str) -> pa.Table:
+        return self._cursor.sql(query).to_arrow_table()

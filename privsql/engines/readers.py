@@ -1,0 +1,175 @@
+"""Reads CSV and JSON Lines files into one typed table."""
+
+import glob
+import re
+from collections import Counter
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+from sqlglot import exp
+
+from privsql.engines.delimited import CELLS, read_cells
+from privsql.engines.spellings import LOOKS, convert
+from privsql.engines.trees import Tree, cast, column, create, fill, rows, select, table
+from privsql.errors import PolicyError
+from privsql.policy import Csv, Table
+
+_ISO_MOMENT = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+
+
+def read_csv(connection: DuckDBPyConnection, paths: list[Path], entry: Table, scratch: Path) -> exp.Select:
+    """A query for the files' rows, which stays valid on this connection."""
+    options = entry.csv or Csv()
+    header = read_cells(connection, paths, options, scratch)
+    cells = _named_cells(connection, header)
+    # A name that the policy uses too shows that the first line is a header.
+    sure = options.header is not None or not cells.keys().isdisjoint(entry.named_columns)
+    for name, cell in cells.items():
+        if not sure and (_looks_like_data(name) or _first(connection, cell.eq(name))):
+            raise _doubtful_header(f"{name!r} looks like a value")
+    _refuse_stray_rows(connection, cells)
+    typed = _convert_all(connection, cells, entry, options)
+    query = select(typed).from_(table(CELLS))
+    if not sure and not entry.named_columns and entry.protection != "public":
+        types = connection.sql(query.sql("duckdb")).types
+        if all(str(type_) == "VARCHAR" for type_ in types):
+            raise _doubtful_header("every column is text")
+    return query
+
+
+def _looks_like_data(name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in LOOKS.values())
+
+
+def _doubtful_header(reason: str) -> PolicyError:
+    return PolicyError(
+        f"the first line may be someone's data and not column names, since {reason}. "
+        "Set `csv: {header: true}`, or `csv: {header: false, names: [first, second, ...]}`."
+    )
+
+
+def _first(connection: DuckDBPyConnection, condition: Tree) -> int | None:
+    query = fill("SELECT min(rowid) + 1 FROM $cells WHERE $test", cells=table(CELLS), test=condition)
+    place: int | None = rows(connection, query)[0][0]
+    return place
+
+
+def _named_cells(connection: DuckDBPyConnection, header: list[str]) -> dict[str, Tree]:
+    found = {}
+    refuse_repeats([name for name in header if name])
+    for i, name in enumerate(header):
+        cell = column(f"c{i}")
+        if not name and not _first(connection, cell.is_(exp.null()).not_()):
+            continue
+        if not name and (i > 0 or "column0" in header):  # pandas leaves its index, the first, unnamed
+            raise PolicyError(
+                f"column {i + 1} has values but no name. Name it or, if the first line is a title, "
+                "set `csv: {skip: N}` to the number of lines above the header."
+            )
+        found[name or "column0"] = cell
+    return found
+
+
+def refuse_repeats(names: list[str]) -> None:
+    """DuckDB would quietly rename the second, and a hidden column could then be served under that name."""
+    for name, count in Counter(name.lower() for name in names).items():
+        if count > 1:
+            raise PolicyError(f"{count} columns are named `{name}` (SQL ignores case). Rename all but one.")
+
+
+def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -> None:
+    same = exp.and_(*(cell.eq(name) for name, cell in cells.items()))
+    if len(cells) > 1 and (place := _first(connection, same)):
+        raise PolicyError(f"data row {place} repeats the header. Remove it.")
+    label = exp.func("coalesce", *cells.values(), exp.null())
+    total = fill("regexp_full_match($label, '(?i)(grand )?totals?:?')", label=label)
+    place = _first(connection, total)
+    if place and place > 1 and place == rows(connection, exp.select("count(*)").from_(CELLS))[0][0]:
+        raise PolicyError("the last row is a total of the others. Remove it or, if it is data, move it up.")
+
+
+def _convert_all(
+    connection: DuckDBPyConnection,
+    cells: dict[str, Tree],
+    entry: Table,
+    options: Csv,
+    as_is: frozenset[str] = frozenset(),
+) -> dict[str, Tree]:
+    typed, problems = {}, []
+    for name, cell in cells.items():
+        try:
+            if not entry.uses(name):  # kept out of the copy, but for its name
+                typed[name] = cast(exp.null(), "VARCHAR")
+            elif name in as_is:
+                typed[name] = cell
+            else:
+                typed[name] = convert(connection, table(CELLS), cell, name, entry.column(name), options)
+        except PolicyError as error:
+            problems.append(str(error))
+    if problems:
+        raise PolicyError("\n".join(problems))
+    return typed
+
+
+def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table) -> exp.Select:
+    """A query for the files' records: a column for each top-level key, and nested values as JSON text."""
+    patterns = [glob.escape(str(path)) for path in paths]
+    scan = "SELECT json AS record FROM read_json_objects($paths, format = 'auto', hive_partitioning = false)"
+    create(connection, "TABLE", table("records"), fill(scan, paths=patterns))
+    names = _json_keys(connection, entry)
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+    both = (
+        "SELECT json_extract_string(record, $keys) AS texts, json_type(record, $keys) AS kinds FROM records"
+    )
+    connection.execute("CREATE TABLE cells AS " + both.replace("$keys", "$1"), [pointers])
+    cells, as_is = {}, set()
+    for i, name in enumerate(names, 1):
+        cells[name] = fill("list_extract(texts, $i)", i=i)
+        if not entry.uses(name) or entry.column(name).type:
+            continue
+        found = connection.execute("SELECT DISTINCT kinds[$1] FROM cells WHERE texts[$1] IS NOT NULL", [i])
+        kinds = {
+            "number" if kind in ("UBIGINT", "BIGINT", "DOUBLE") else kind.lower()
+            for (kind,) in found.fetchall()
+        }
+        if len(kinds) > 1:
+            raise PolicyError(
+                f"`{name}` mixes {' and '.join(sorted(kinds))} values. Give the column a `type`."
+            )
+        undated = fill("NOT regexp_full_match($cell, $pattern)", cell=cells[name], pattern=_ISO_MOMENT)
+        if kinds - {"number", "boolean"} and _first(connection, undated):
+            as_is.add(name)
+    return select(_convert_all(connection, cells, entry, Csv(decimal="."), frozenset(as_is))).from_(
+        table(CELLS)
+    )
+
+
+def _json_keys(connection: DuckDBPyConnection, entry: Table) -> list[str]:
+    ((records, objects),) = connection.execute(
+        "SELECT count(*), count(*) FILTER (json_type(record) = 'OBJECT') FROM records"
+    ).fetchall()
+    keys = connection.execute(
+        """SELECT key, count(*), count(DISTINCT place)
+           FROM (SELECT rowid AS place, unnest(json_keys(record)) AS key,
+                        generate_subscripts(json_keys(record), 1) AS position FROM records)
+           GROUP BY key ORDER BY min((place, position))"""
+    ).fetchall()
+    if objects < records or not keys:
+        raise PolicyError('expected one JSON object on each line, such as {"id": 1, "city": "Oslo"}.')
+    names = [key for key, _, _ in keys]
+    refuse_repeats(names)
+    for key, count, having in keys:
+        if count > having or not key:
+            raise PolicyError(f"a record has the key {key!r} twice, or it is empty. Correct the file.")
+    # Such a column's mere name would tell analysts that somebody has it.
+    rare = [
+        key
+        for key, _, having in keys
+        if having < records and key not in entry.named_columns and entry.uses(key)
+    ]
+    if rare and entry.protection != "public":
+        raise PolicyError(
+            f"only some records have {', '.join(rare[:20])}. List each under `columns`: "
+            "as `NAME: {}` to serve it, or as `NAME: {hidden: true}`."
+        )
+    return names

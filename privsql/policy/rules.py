@@ -1,0 +1,283 @@
+"""The rules of a policy that span several keys. None needs the data."""
+
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from privsql.policy.faults import Fault, KeyPath, suggest
+from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Csv, Generalize, Policy, Table
+from privsql.policy.scalars import family, in_order, show, sort_key
+
+_FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "data": "csv", "tab": "csv", "psv": "csv"} | {
+    "parquet": "parquet",
+    "pq": "parquet",
+    "jsonl": "json",
+    "ndjson": "json",
+    "json": "json",
+}
+_ONLY_FOR = {
+    "unit": ("noise", "anonymize"),
+    "unowned": ("noise", "anonymize"),
+    "min_group_size": ("noise",),
+    **dict.fromkeys(("k", "l", "method", "max_suppression"), ("anonymize",)),
+}
+
+
+def file_format(table: Table) -> str | None:
+    """ "csv", "parquet" or "json", by the file's ending. A `csv` block vouches for any other ending."""
+    return _FORMATS.get(_ending(table.file), "csv" if table.csv else None) if table.file else None
+
+
+def _ending(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def broken_rules(policy: Policy) -> Iterator[Fault]:
+    if not policy.tables:
+        yield ("tables",), "list at least one table."
+    if policy.budget:
+        yield from _under(("budget",), _budget(policy.budget))
+    yield from _names({name: ("analysts", name) for name in policy.analysts})
+    yield from _names({name: ("tables", name) for name in policy.tables})
+    for name, analyst in policy.analysts.items():
+        yield from _under(("analysts", name), _analyst(analyst))
+    for name, table in policy.tables.items():
+        for faults in (_table(table), _roles(policy, table), _references(policy, table)):
+            yield from _under(("tables", name), faults)
+    if all(r.table in policy.tables for table in policy.tables.values() for r in table.all_references):
+        yield from _cycles(policy)
+
+
+def _under(prefix: KeyPath, faults: Iterable[Fault]) -> Iterator[Fault]:
+    return (((*prefix, *at), message) for at, message in faults)
+
+
+def _names(places: dict[str, KeyPath]) -> Iterator[Fault]:
+    seen: dict[str, str] = {}
+    for name, at in places.items():
+        if not name.strip() or not name.isprintable():
+            yield at, f"{name!r} is not a usable name. Choose one of visible characters."
+        elif name.startswith("__"):
+            yield at, "names that begin with __ are privsql's own. Choose another."
+        elif (first := seen.setdefault(name.lower(), name)) != name:
+            yield at, f"`{name}` and `{first}` differ only by case, which SQL ignores. Use one spelling."
+
+
+def _budget(budget: Budget) -> Iterator[Fault]:
+    if budget.epsilon != 0 and budget.epsilon < MIN_EPSILON:
+        yield ("epsilon",), "a budget is at least 0.001, or 0 to allow no noised query."
+    if not 0 <= budget.delta < 1:
+        yield ("delta",), "delta is a probability, from 0 to below 1. 1e-6 is usual."
+
+
+def _analyst(analyst: Analyst) -> Iterator[Fault]:
+    if faults := list(_under(("budget",), _budget(analyst.budget))):
+        yield from faults
+    elif analyst.epsilon is not None and not MIN_EPSILON <= analyst.epsilon <= analyst.budget.epsilon:
+        yield ("epsilon",), "this is the cost of one query: at least 0.001, and at most the budget's epsilon."
+    if not faults and analyst.delta is not None and not 0 <= analyst.delta <= analyst.budget.delta / 2:
+        yield ("delta",), "this is the delta of one query: at least 0, and at most half the budget's delta."
+    if analyst.role == "default":
+        yield ("role",), "`default` stands for everyone else. Remove the role, or give it another name."
+
+
+def _table(table: Table) -> Iterator[Fault]:
+    for key, protections in _ONLY_FOR.items():
+        if key in table.model_fields_set and table.protection not in protections:
+            yield (key,), f"this needs `protection: {protections[0]}`. Remove it, or change the protection."
+    if table.protection != "public" and not table.unit:
+        yield (
+            ("unit",),
+            "this is required: the column that says whose row it is, or `row` if each is a person.",
+        )
+    if table.unit == "row" and table.unowned:
+        yield ("unowned",), "with `unit: row` every row has a person. Remove this."
+    if table.min_group_size < 1:
+        yield ("min_group_size",), "this is a number of people, so at least 1."
+    yield from _origin(table)
+    yield from _names(table.named_columns)
+    if table.protection == "anonymize":
+        yield from _anonymize(table)
+    for name, column in table.columns.items():
+        yield from _under(("columns", name), _column(table, name, column))
+
+
+def _origin(table: Table) -> Iterator[Fault]:
+    if table.file and table.from_:
+        yield ("from",), "a table comes from a `file` or `from` the source. Remove one of them."
+    if table.file and _ending(table.file) in ("xlsx", "xlsm", "xls", "ods"):
+        yield ("file",), "spreadsheets are not supported yet. Save the sheet as CSV (UTF-8)."
+    elif table.file and not file_format(table):
+        endings = "expected .csv, .tsv, .parquet or .jsonl"
+        yield ("file",), f"{endings}. Add `csv: {{}}` for a CSV of another name; a DuckDB file is a `source`."
+    if table.csv and file_format(table) != "csv":
+        yield ("csv",), "this applies only where `file` is a CSV. Remove it."
+    elif table.csv:
+        yield from _under(("csv",), _csv(table.csv))
+
+
+def _csv(csv: Csv) -> Iterator[Fault]:
+    if csv.delimiter and (len(csv.delimiter) != 1 or csv.delimiter in '"\r\n\0'):
+        yield ("delimiter",), 'expected one character, such as ";" or "\\t" (a tab, in double quotes).'
+    if csv.skip < 0:
+        yield ("skip",), "this is the number of lines above the header, so at least 0."
+    if csv.header is False and not csv.names:
+        yield ("header",), "without a header the columns need names. Add `names: [first, second, ...]`."
+    if csv.names and csv.header is None:
+        yield ("names",), "add `header: false` if the first line is data, or `header: true` to replace it."
+    for spelling in csv.date_format:
+        if "%" not in spelling:
+            yield ("date_format",), f'{spelling!r} is not a strptime format. Write one like "%d/%m/%Y".'
+    try:
+        io.TextIOWrapper(io.BytesIO(), csv.encoding)
+    except (LookupError, ValueError):
+        yield ("encoding",), "unknown encoding. Common ones are utf-8, cp1252, latin-1 and utf-16."
+
+
+def _anonymize(table: Table) -> Iterator[Fault]:
+    kinds = {column.kind for column in table.columns.values()}
+    if table.k is None:
+        yield ("k",), "this is required: the fewest people who may look alike. For example, k: 10"
+    elif isinstance(table.k, dict) and "default" not in table.k:
+        yield ("k",), "add `default`, the k of every other analyst: {default: 20, research: 5}."
+    elif min(table.k.values() if isinstance(table.k, dict) else [table.k]) < 2:
+        yield ("k",), "a k below 2 hides nobody. Raise it, or use `protection: public`."
+    if table.l is not None and table.l < 1:
+        yield ("l",), "this is a number of different values, so at least 1 (which turns it off)."
+    elif table.l is not None and table.l > 1 and "sensitive" not in kinds:
+        yield ("l",), "this needs a column of `kind: sensitive`. Mark one, or remove `l`."
+    if not 0 <= table.max_suppression <= 1:
+        yield ("max_suppression",), "this is a share of the people, from 0 to 1. Write 0.05 for 5%."
+    if "quasi" not in kinds:
+        yield ("columns",), "list at least one column that others could know: age: {kind: quasi}"
+
+
+def _column(table: Table, name: str, column: Column) -> Iterator[Fault]:
+    if column.hidden:
+        for key in ("bounds", "clamp", "values", "other", "generalize", "kind", "hierarchy"):
+            if key in column.model_fields_set:
+                yield (key,), "this has no effect on a hidden column. Remove it, or remove `hidden`."
+        return
+    if table.protection != "anonymize" and column.kind:
+        yield ("kind",), "this needs `protection: anonymize`. Remove it, or change the protection."
+    if table.protection == "anonymize" and not column.kind:
+        yield (), "say `kind: quasi` (others could know it), `kind: sensitive` or `hidden: true`."
+    if column.kind == "sensitive" and (name,) in (table.unit, table.key):
+        yield ("kind",), "a sensitive column is published as it is, and this one identifies people. Hide it."
+    if column.hierarchy and column.kind != "quasi":
+        yield (
+            ("hierarchy",),
+            "this is for `kind: quasi`. Otherwise write generalize: {hierarchy: FILE, level: 1}",
+        )
+    if column.generalize:
+        yield from _under(("generalize",), _generalize(column.generalize))
+    yield from _domain(column)
+    # Queries are planned on the promise that served keys are unique and served references resolve.
+    changes = {"generalize": column.generalize, "clamp": column.clamp, "other": column.other is not None}
+    if name in table.key or any(name in reference.columns for reference in table.all_references):
+        for key in filter(changes.get, changes):
+            yield (
+                (key,),
+                "a key or a reference must keep its values. Remove this, or hide the column instead.",
+            )
+
+
+def _generalize(rule: Generalize) -> Iterator[Fault]:
+    if sum(way is not None for way in (rule.prefix, rule.bin, rule.date, rule.hierarchy)) != 1:
+        yield (), "give exactly one of prefix, bin, date and hierarchy."
+    for key, size in (("prefix", rule.prefix), ("bin", rule.bin), ("level", rule.level)):
+        if size is not None and size <= 0:
+            yield (key,), "this must be above 0."
+    if (rule.hierarchy is None) != (rule.level is None):
+        yield ("level",), "`hierarchy` and `level` go together. Level 1 is the first step above the values."
+
+
+def _domain(column: Column) -> Iterator[Fault]:
+    if column.clamp and not column.bounds:
+        yield ("clamp",), "this needs `bounds` to clamp to. Add them, or remove it."
+    if column.other is not None:
+        if not column.values:
+            yield ("other",), "this is the label for what `values` does not list. Add `values`, or remove it."
+        elif family(column.other) != family(column.values[0]):
+            yield ("other",), f"this must be of the same type as the values, like {show(column.values[0])}."
+        elif sort_key(column.other) in map(sort_key, column.values):
+            yield ("other",), f"{show(column.other)} is also in `values`. Remove it there."
+    if column.bounds:
+        low, high = column.bounds
+        for item in (*(column.values or ()), *(() if column.other is None else (column.other,))):
+            if family(item) != family(low) or not in_order(low, item, high):
+                yield ("bounds",), f"the value {show(item)} lies outside these. Widen them, or remove them."
+                break
+
+
+def _roles(policy: Policy, table: Table) -> Iterator[Fault]:
+    held = sorted({analyst.role for analyst in policy.analysts.values() if analyst.role})
+    by_role = [role for role in table.k if role != "default"] if isinstance(table.k, dict) else []
+    if table.roles == ():
+        yield ("roles",), "nobody would see this table. List a role, or remove the key to show it to all."
+    for key, roles in (("roles", table.roles or ()), ("k", by_role)):
+        for role in roles:
+            if role not in held:
+                yield (key,), f"no analyst has the role `{role}`. {suggest(role, held, 'roles')}"
+            elif table.roles and role not in table.roles:
+                yield (
+                    (key,),
+                    f"the role `{role}` does not see this table. Add it to `roles`, or remove it here.",
+                )
+
+
+def _references(policy: Policy, table: Table) -> Iterator[Fault]:
+    seen: set[frozenset[str]] = set()
+    for at, reference in table.located_references.items():
+        if frozenset(reference.columns) in seen:
+            yield at, "these columns have a reference already. Keep one."
+        elif reference.table not in policy.tables:
+            yield (
+                at,
+                f"no table is named `{reference.table}`. {suggest(reference.table, policy.tables, 'tables')}",
+            )
+        elif problem := _reference(policy, table, reference.columns, reference.table):
+            yield at, problem
+        seen.add(frozenset(reference.columns))
+
+
+def _reference(policy: Policy, table: Table, columns: tuple[str, ...], name: str) -> str | None:
+    target = policy.tables[name]
+    if target.protection == "anonymize":
+        return (
+            f"`{name}` is anonymized, so its rows cannot be referenced. Remove this; `unit` names the person."
+        )
+    if not target.key:
+        return f"`{name}` has no key to refer to. Give it one: key: COLUMN"
+    if len(target.key) != len(columns):
+        return f"the key of `{name}` is ({', '.join(target.key)}). List one column for each, in that order."
+    if target.protection == "noise":
+        if table.protection == "public":
+            return f"a public table would show who is in `{name}`. Give this table `protection: noise`."
+        # Such a unit would make several people of one, and each would be protected only in part.
+        if table.unit not in ("row", columns) and set(columns) <= set(table.unit):
+            return f"the unit holds this reference but differs from it. Write unit: [{', '.join(columns)}]"
+    elif not all(table.column(column).hidden for column in columns):
+        # The public key becomes the list of this column's groups, so whoever sees one sees the other.
+        if any(target.column(column).hidden for column in target.key):
+            return (
+                f"this would show the hidden key of `{name}`. Hide this column too, or remove the reference."
+            )
+        if target.roles is not None and (table.roles is None or set(table.roles) - set(target.roles)):
+            return (
+                f"not everyone who sees this table sees `{name}`. Align their roles, or remove the reference."
+            )
+    return None
+
+
+def _cycles(policy: Policy) -> Iterator[Fault]:
+    for name in policy.tables:
+        path = [name]
+        while (parent := policy.parent(path[-1])) and parent not in path:
+            path.append(parent)
+        if parent == name == min(path):
+            loop = " -> ".join([*path, name])
+            yield (
+                ("tables", name, "unit"),
+                f"the units form a cycle ({loop}). One must be the person's own id.",
+            )
