@@ -1,0 +1,209 @@
+"""The Python interface: PEP 249, with `df()`, `arrow()` and `notices` beside it."""
+
+from __future__ import annotations
+
+import datetime as dt
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+
+from privsql.engines.duckdb import DuckDBEngine
+from privsql.errors import InterfaceError, NotSupportedError, ProgrammingError
+from privsql.gateway import Result, Session, check_analyst
+from privsql.policy import load_policy
+from privsql.results import data_frame, python_rows
+from privsql.sql import types
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = tuple[Any, ...]
+
+
+def connect(
+    policy: str | PathLike[str], analyst: str, *, tables: Mapping[str, object] | None = None
+) -> Connection:
+    """Open the policy as one of its analysts. `tables` gives pandas or Arrow data to the tables it names."""
+    loaded = load_policy(policy)
+    check_analyst(loaded, analyst)
+    engine = DuckDBEngine(loaded, tables)
+    try:
+        return Connection(Session(loaded, engine, analyst))
+    except BaseException:
+        engine.close()
+        raise
+
+
+class _Closing:
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Connection(_Closing):
+    def __init__(self, session: Session) -> None:
+        self._session: Session | None = session
+        self._lock = threading.Lock()
+
+    def cursor(self) -> Cursor:
+        self._open_session()
+        return Cursor(self)
+
+    def execute(self, sql: str, parameters: Sequence[object] | None = None) -> Cursor:
+        return self.cursor().execute(sql, parameters)
+
+    def commit(self) -> None:
+        """Nothing waits for it: each charge is durable before its answer is computed."""
+        self._open_session()
+
+    def rollback(self) -> None:
+        """Undoes nothing. In particular, it refunds nothing."""
+        self._open_session()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._session:
+                self._session.close()
+                self._session.engine.close()
+            self._session = None
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> Result:
+        with self._lock:
+            return self._open_session().execute(sql, parameters)
+
+    def _open_session(self) -> Session:
+        if self._session is None:
+            raise InterfaceError("The connection is closed. Open a new one.")
+        return self._session
+
+
+class Cursor(_Closing):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.arraysize = 1
+        self._closed = False
+        self._start(None)
+
+    def _start(self, result: Result | None) -> None:
+        self._result = result if result and result.columns is not None else None
+        self._rows: Iterator[Row] | None = None
+        self._fetched = 0
+        self.notices: list[str] = list(result.notices) if result else []
+        """What the last statement cost, and why any groups or cells are missing."""
+
+    @property
+    def description(self) -> list[tuple[str, str, None, None, None, None, None]] | None:
+        columns = self._result.columns if self._result else None
+        return (
+            None
+            if columns is None
+            else [(name, type_, None, None, None, None, None) for name, type_ in columns]
+        )
+
+    @property
+    def rowcount(self) -> int:
+        return int(self._result.rows.num_rows) if self._result else -1
+
+    def execute(self, sql: str, parameters: Sequence[object] | None = None) -> Self:
+        self._check_open()
+        self._start(None)
+        if not isinstance(sql, str):
+            raise ProgrammingError(f"The statement must be a str, not {type(sql).__name__}.")
+        if isinstance(parameters, str | bytes | Mapping) or not isinstance(parameters, Iterable | None):
+            raise ProgrammingError("Pass the parameters as a list or a tuple, one for each ?.")
+        self._start(self.connection._run(sql, () if parameters is None else list(parameters)))
+        return self
+
+    def executemany(self, sql: str, parameters: Iterable[Sequence[object]]) -> None:
+        raise NotSupportedError(
+            "executemany would pay for answers and drop them. Call execute for each, or use GROUP BY."
+        )
+
+    def fetchone(self) -> Row | None:
+        return next(iter(self.fetchmany(1)), None)
+
+    def fetchmany(self, size: int | None = None) -> list[Row]:
+        return self._fetch(self.arraysize if size is None else size)
+
+    def fetchall(self) -> list[Row]:
+        return self._fetch(None)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.fetchone, None)
+
+    def arrow(self) -> pa.Table:
+        """The rows not yet fetched."""
+        rows = self._current().rows.slice(self._fetched)
+        self._rows, self._fetched = iter(()), self.rowcount
+        return rows
+
+    def df(self) -> pd.DataFrame:
+        """The rows not yet fetched, with decimals as floats and dates as timestamps."""
+        return data_frame(self.arrow(), self._current().columns or ())
+
+    def setinputsizes(self, sizes: object) -> None:
+        """Required by PEP 249, which lets it do nothing."""
+
+    def setoutputsize(self, size: int, column: int | None = None) -> None:
+        """Required by PEP 249, which lets it do nothing."""
+
+    def close(self) -> None:
+        self._closed, self._result = True, None
+
+    def _fetch(self, size: int | None) -> list[Row]:
+        result = self._current()
+        self._rows = self._rows or python_rows(result.rows, result.columns or ())
+        rows = list(islice(self._rows, size))
+        self._fetched += len(rows)
+        return rows
+
+    def _current(self) -> Result:
+        self._check_open()
+        if self._result is None:
+            raise ProgrammingError("There are no rows to fetch: execute a query first.")
+        return self._result
+
+    def _check_open(self) -> None:
+        self.connection._open_session()
+        if self._closed:
+            raise InterfaceError("The cursor is closed. Get a new one from the connection.")
+
+
+class _TypeGroup:
+    """Equal to the type code of each of its types."""
+
+    def __init__(self, *names: str, numbers: bool = False) -> None:
+        self._names, self._numbers = names, numbers
+
+    def __eq__(self, code: object) -> bool:
+        return (
+            code is self
+            or code in self._names
+            or (self._numbers and isinstance(code, str) and types.is_number(code))
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._names)
+
+
+STRING = _TypeGroup("VARCHAR")
+BINARY = _TypeGroup("BLOB")
+NUMBER = _TypeGroup("BOOLEAN", numbers=True)
+DATETIME = _TypeGroup(*types.TEMPORAL)
+ROWID = _TypeGroup()
+
+Date, Time, Timestamp, Binary = dt.date, dt.time, dt.datetime, bytes
+DateFromTicks, TimestampFromTicks = dt.date.fromtimestamp, dt.datetime.fromtimestamp
+
+
+def TimeFromTicks(ticks: float) -> dt.time:
+    return dt.datetime.fromtimestamp(ticks).time()

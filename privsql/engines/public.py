@@ -1,0 +1,114 @@
+"""The public database: a locked DuckDB that holds only what one analyst may know."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+import duckdb
+import pyarrow as pa
+from sqlglot import exp
+
+from privsql.engines.protocol import Schema
+from privsql.errors import DataError, OperationalError, ProgrammingError
+
+Columns = tuple[tuple[str, str], ...]
+"""A result's columns: each name, with its type as DuckDB spells it."""
+
+_LOCKS: dict[str, str | bool | int | float | list[str]] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """How to fill a table on first use. A noised table has none, and stays an empty twin."""
+
+    version: Callable[[], str]
+    rows: Callable[[], pa.Table]
+
+
+class PublicDatabase:
+    def __init__(self, schemas: Mapping[str, Schema], contents: Mapping[str, Contents]) -> None:
+        self._schemas, self._contents = schemas, contents
+        self._created: set[str] = set()
+        self._loaded: dict[str, str] = {}
+        self._connection = duckdb.connect(config=_LOCKS)
+        self._connection.execute(
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true;"
+            # Lets a query with margin() bind. The planner replaces every call, or refuses it.
+            "CREATE MACRO margin(x) AS CASE WHEN x IS NULL THEN 0 ELSE 0 END::DOUBLE"
+        )
+        self.describe: Callable[[str], Columns] = lru_cache(maxsize=2048)(self._describe)
+
+    def declare(self, tables: Iterable[str]) -> None:
+        """Let queries bind against these of the policy's tables."""
+        for name in set(tables) - self._created:
+            columns = ", ".join(f"{_quote(column)} {type_}" for column, type_ in self._schemas[name].items())
+            self._connection.execute(f"CREATE TABLE {_quote(name)} ({columns})")
+            self._created.add(name)
+
+    def load(self, tables: Iterable[str]) -> list[str]:
+        """Bring the public tables and views among these up to date, and give their versions."""
+        names = sorted(self._contents.keys() & set(tables))
+        for name in names:
+            version = self._contents[name].version()
+            if self._loaded.get(name) != version:
+                self.declare([name])
+                with self.holding({"__stored_rows": self._contents[name].rows()}), _analyst_errors():
+                    self._connection.execute(f"DELETE FROM {_quote(name)}")
+                    self._connection.execute(f"INSERT INTO {_quote(name)} BY NAME FROM __stored_rows")
+                self._loaded[name] = version
+        return [self._loaded[name] for name in names]
+
+    @contextmanager
+    def holding(self, tables: Mapping[str, pa.Table]) -> Iterator[None]:
+        for name, rows in tables.items():
+            self._connection.register(name, rows)
+        try:
+            yield
+        finally:
+            for name in tables:
+                self._connection.unregister(name)
+
+    def _describe(self, query: str) -> Columns:
+        """Binds the query and runs nothing."""
+        with _analyst_errors():
+            relation = self._connection.sql(query)
+            return tuple(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def run(self, query: str) -> pa.Table:
+        with _analyst_errors():
+            return self._connection.sql(query).to_arrow_table()
+
+    def row(self, query: str) -> tuple[object, ...]:
+        """The one row of a query."""
+        with _analyst_errors():
+            return tuple(self._connection.execute(query).fetchall()[0])
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _quote(name: str) -> str:
+    return exp.to_identifier(name, quoted=True).sql("duckdb")
+
+
+@contextmanager
+def _analyst_errors() -> Iterator[None]:
+    """DuckDB's own words are safe to pass on: nothing private is here."""
+    try:
+        yield
+    except duckdb.Error as error:
+        # The quoted line is privsql's spelling of the query, not the analyst's.
+        message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
+        if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
+            raise DataError(message) from None
+        if isinstance(error, duckdb.OperationalError):
+            raise OperationalError(message) from None
+        raise ProgrammingError(message) from None

@@ -1,0 +1,254 @@
+"""The one pipeline: check, plan, charge, release, then the outer query. Front ends add no privacy logic."""
+
+import difflib
+import hashlib
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, fields
+
+import pyarrow as pa
+from sqlglot import exp
+
+from privsql.budget import Admission, Answer, Cost, Ledger
+from privsql.catalog import Catalog
+from privsql.engines.protocol import Engine
+from privsql.engines.public import Columns, PublicDatabase
+from privsql.errors import BudgetExceeded, OperationalError, ProgrammingError, QueryRefused
+from privsql.plan import Plan, plan
+from privsql.policy import Policy
+from privsql.release import Inputs, explain_release, needs_delta, public_inputs, run_release
+from privsql.settings import Settings
+from privsql.sql import parse
+from privsql.sql.check import check_query
+
+ANSWER_FORMAT = 1
+"""Part of each stored answer's key: raise it when a release's table changes its meaning."""
+
+_PLANS_KEPT = 256
+_CLOCK = re.compile(r"current_|local_?time|transaction_timestamp|\b(now|today|age|ago)\s*\(", re.I)
+_FAILED = (
+    "The query failed on the protected rows, for a reason that only the steward can see. "
+    "It stays charged, and a third failure suspends the analyst."
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: Columns | None
+    """None for a statement that gives no rows."""
+    rows: pa.Table
+    notices: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, columns: Columns, rows: Sequence[Sequence[object]], notices: tuple[str, ...] = ()
+    ) -> "Result":
+        types = {"VARCHAR": pa.string(), "DOUBLE": pa.float64(), "BIGINT": pa.int64()}
+        arrays = [pa.array([row[n] for row in rows], types[type_]) for n, (_, type_) in enumerate(columns)]
+        return cls(columns, pa.Table.from_arrays(arrays, [name for name, _ in columns]), notices)
+
+
+class Session:
+    """One analyst's connection. Use it from one thread at a time; sessions may share an engine."""
+
+    def __init__(
+        self, policy: Policy, engine: Engine, analyst: str, dialect: parse.Dialect = "duckdb"
+    ) -> None:
+        check_analyst(policy, analyst)
+        self.policy, self.engine, self.analyst, self.dialect = policy, engine, analyst, dialect
+        self.settings = self._defaults = Settings.default(policy.analysts[analyst])
+        self.catalog = Catalog(policy, engine, policy.analysts[analyst].role)
+        self._plans: OrderedDict[tuple[str, str], tuple[Plan, list[str]]] = OrderedDict()
+        self._ledger = Ledger(policy)
+        self._public = PublicDatabase(self.catalog.schemas, self.catalog.contents)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Result:
+        try:
+            return self._execute(sql, parameters)
+        except (QueryRefused, BudgetExceeded) as error:
+            self._ledger.note(
+                "refused", analyst=self.analyst, sql=_logged(sql, parameters), detail=str(error)
+            )
+            raise
+
+    def close(self) -> None:
+        self._public.close()
+        self._ledger.close()
+
+    def _execute(self, sql: str, parameters: Sequence[object]) -> Result:
+        key = (sql, repr([(type(value), value) for value in parameters]))
+        if key in self._plans:
+            self._plans.move_to_end(key)
+            planned, versions = self._plans[key]
+            # A plan counts public rows, so it lasts only as long as they do.
+            if self._public.load(planned.tables) == versions:
+                return self._answer(planned, _logged(sql, parameters))
+        match parse.parse(sql, parameters, self.dialect):
+            case parse.Query(tree):
+                planned = self._plan(tree)
+                versions = self._public.load(planned.tables)
+                if not _CLOCK.search(sql):
+                    self._plans[key] = (planned, versions)
+                    if len(self._plans) > _PLANS_KEPT:
+                        self._plans.popitem(last=False)
+                return self._answer(planned, _logged(sql, parameters))
+            case parse.Explain(tree):
+                return Result.of(
+                    (("item", "VARCHAR"), ("detail", "VARCHAR")), list(self._explain(self._plan(tree)))
+                )
+            case parse.Describe(str() as table):
+                return Result.of(*self.catalog.describe(table))
+            case parse.Describe(tree):
+                assert not isinstance(tree, str)
+                return Result.of(
+                    (("column_name", "VARCHAR"), ("column_type", "VARCHAR")), self._plan(tree).columns
+                )
+            case parse.Set(name, value):
+                self.settings = self.settings.changed(name, value, self._defaults)
+                return Result(None, pa.table({}))
+            case parse.Show(name):
+                return self._show(name)
+
+    def _plan(self, tree: exp.Query) -> Plan:
+        check_query(tree, self.catalog.schemas.keys())
+        return plan(tree, self.policy, self.catalog.schemas, self._public)
+
+    def _answer(self, planned: Plan, sql: str) -> Result:
+        notices = list(planned.notices)
+        releases: Mapping[str, pa.Table] = {}
+        if planned.releases:
+            answer, admission = self._release(planned, sql)
+            releases = answer.tables
+            notices += [*answer.notices, self._cost_notice(self._cost(planned), admission)]
+        else:
+            self._ledger.note("public", analyst=self.analyst, sql=sql)
+        with self._public.holding(releases):
+            rows = self._public.run(planned.outer)
+        return Result(
+            planned.columns, rows.rename_columns([name for name, _ in planned.columns]), tuple(notices)
+        )
+
+    def _cost(self, planned: Plan) -> Cost:
+        settings = self.settings
+        if not any(needs_delta(release, settings.mechanism) for release in planned.releases):
+            return Cost(settings.epsilon)
+        if not settings.delta:
+            raise QueryRefused(
+                "This query needs a delta above 0: it uses Gaussian noise, or must choose its groups privately. "
+                "SET delta = 1e-9, or group by values that the policy or an IN list makes public."
+            )
+        return Cost(settings.epsilon, settings.delta)
+
+    def _key(self, planned: Plan, cost: Cost) -> str:
+        """What a stored answer is filed under."""
+        reads = {name for release in planned.releases for name in release.reads}
+        tables = {name for release in planned.releases for name in release.tables}
+        parts = (
+            *(ANSWER_FORMAT, sorted(release.name for release in planned.releases), self.catalog.role),
+            *(cost, self.settings.mechanism, self.engine.version(sorted(tables)), self._public.load(reads)),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _release(self, planned: Plan, sql: str) -> tuple[Answer, Admission]:
+        cost, mechanism = self._cost(planned), self.settings.mechanism
+        key = self._key(planned, cost)
+        names = {release.name for release in planned.releases}
+        # Whatever can fail on public data alone does so before the charge.
+        ready: dict[str, Inputs] = {}
+        if not (self.settings.reuse and self._ledger.peek(self.analyst, key)):
+            ready = {
+                r.name: public_inputs(r, self._public) for r in planned.releases if not names & set(r.reads)
+            }
+        admission = self._ledger.admit(self.analyst, cost, key=key, sql=sql, reuse=self.settings.reuse)
+        if admission.stored:
+            return admission.stored, admission
+
+        tables: dict[str, pa.Table] = {}
+        notices: list[str] = []
+        with_delta = [release for release in planned.releases if needs_delta(release, mechanism)]
+        for release in planned.releases:
+            with self._public.holding({} if release.name in ready else tables):
+                inputs = ready.get(release.name) or public_inputs(release, self._public)
+            delta = cost.delta / len(with_delta) if release in with_delta else cost.delta * 0
+            with self._sealed(admission), self.engine.snapshot() as snapshot:
+                rows, said = run_release(
+                    snapshot, release, inputs, cost.epsilon / len(names), delta, mechanism
+                )
+            tables[release.name] = rows
+            notices += said
+        answer = Answer(tables, tuple(dict.fromkeys(notices)))
+        self._ledger.store(admission, answer)
+        return answer, admission
+
+    @contextmanager
+    def _sealed(self, admission: Admission) -> Iterator[None]:
+        """An error on private rows may quote them, so it goes to the steward and is not even chained."""
+        cause = None
+        try:
+            yield
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+        if cause:
+            self._ledger.fail(admission, cause)
+            failure = OperationalError(_FAILED)
+            raise failure from None
+
+    def _cost_notice(self, cost: Cost, admission: Admission) -> str:
+        left = self._ledger.balance(self.analyst, cost)
+        paid = f"This cost {_spelt(cost)}" if admission.charged else "This is a stored answer, so it was free"
+        return (
+            f"{paid}. Left: epsilon {left.epsilon_left:.6g} of {left.epsilon_total:g}, "
+            f"enough for {left.queries_left:,} more like it."
+        )
+
+    def _explain(self, planned: Plan) -> Iterator[tuple[str, str]]:
+        if not planned.releases:
+            yield "cost", "free: no protected row is read"
+        else:
+            cost = self._cost(planned)
+            stored = self.settings.reuse and self._ledger.peek(self.analyst, self._key(planned, cost))
+            yield "cost", f"free: a stored answer, bought for {_spelt(cost)}" if stored else _spelt(cost)
+            for release in planned.releases:
+                share = cost.epsilon / len(planned.releases)
+                yield (
+                    "release",
+                    f"{release.name}, from {', '.join(release.tables)}, at epsilon {float(share):g}",
+                )
+                yield from explain_release(release, self.settings.mechanism, share)
+        yield "public SQL", planned.outer
+
+    def _show(self, name: str) -> Result:
+        if name == "budget":
+            balance = self._ledger.balance(self.analyst, Cost(self.settings.epsilon))
+            types = {"analyst": "VARCHAR", "queries_left": "BIGINT"}
+            return Result.of(
+                tuple((f.name, types.get(f.name, "DOUBLE")) for f in fields(balance)), [astuple(balance)]
+            )
+        if name in ("tables", "all tables"):
+            return Result.of(*self.catalog.list_tables())
+        settings = self.settings.shown()
+        if name == "all":
+            return Result.of((("name", "VARCHAR"), ("setting", "VARCHAR")), list(settings.items()))
+        if name in settings:
+            return Result.of(((name, "VARCHAR"),), [[settings[name]]])
+        raise ProgrammingError(
+            f"SHOW takes BUDGET, TABLES, ALL or a setting ({', '.join(settings)}), not {name[:40]}."
+        )
+
+
+def check_analyst(policy: Policy, analyst: str) -> None:
+    if analyst not in policy.analysts:
+        close = difflib.get_close_matches(str(analyst), policy.analysts, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "The steward lists them under `analysts`."
+        raise ProgrammingError(f"The policy has no analyst named {analyst!r}. {hint}")
+
+
+def _spelt(cost: Cost) -> str:
+    return f"epsilon {float(cost.epsilon):g}" + (f" and delta {float(cost.delta):g}" if cost.delta else "")
+
+
+def _logged(sql: str, parameters: Sequence[object]) -> str:
+    text = f"{sql}\n-- parameters: {list(parameters)!r}" if parameters else sql
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,67 @@
+"""Constants in expressions on private rows are computed in the public database, before any charge.
+
+So a bad constant is an ordinary error, any function may be used on constants, and `now()` is fixed.
+"""
+
+from sqlglot import exp
+
+from privsql.errors import QueryRefused
+from privsql.plan.context import Context, show
+from privsql.sql.functions import VOLATILE
+from privsql.sql.trees import Expr, bare, function_name, rewrite
+from privsql.sql.types import constant, is_plain
+
+MAX_CONSTANT = 10_000
+
+_VALUES = (exp.Func, exp.Binary, exp.Unary, exp.Predicate, exp.Interval, exp.AtTimeZone, exp.Bracket)
+_STRINGS = (exp.ByteString, exp.UnicodeString, exp.National, exp.HexString, exp.BitString)
+
+
+def is_constant(node: Expr) -> bool:
+    return node.find(exp.Column) is None
+
+
+def is_literal(node: Expr) -> bool:
+    node = bare(node)
+    number = node.this if isinstance(node, exp.Neg) else None
+    return isinstance(node, exp.Literal | exp.Null | exp.Boolean) or (number is not None and number.is_number)
+
+
+def refuse_volatile(node: Expr) -> None:
+    for part in node.find_all(exp.Func, exp.TableSample):
+        if isinstance(part, exp.TableSample) or function_name(part) in VOLATILE:
+            raise QueryRefused(
+                f"{show(part).strip()[:60]} gives another result each time, so it cannot meet protected rows. "
+                "For a repeatable sample, filter on a hash: WHERE hash(id) % 10 = 0"
+            )
+
+
+def fold_constants(context: Context, expression: Expr) -> Expr:
+    """`expression` with each constant part replaced by its value. Literals stay, as they adapt their type."""
+
+    def foldable(node: Expr) -> bool:
+        if isinstance(node, exp.If) and isinstance(node.parent, exp.Case):
+            return False
+        return isinstance(node, _VALUES + _STRINGS) and not is_literal(node) and is_constant(node)
+
+    parts = [node for node in expression.walk(bfs=False, prune=foldable) if foldable(node)]
+    if not parts:
+        return expression
+    for part in parts:
+        refuse_volatile(part)
+    types = context.types(parts)
+    for part, type_ in zip(parts, types, strict=True):
+        if not is_plain(type_):
+            raise not_plain(part, type_)
+    texts = context.evaluate(parts)
+    if any(text and len(text) > MAX_CONSTANT for text in texts):
+        raise QueryRefused(f"A constant is longer than the limit of {MAX_CONSTANT:,} characters. Shorten it.")
+    values = map(constant, texts, types)
+    return rewrite(expression, lambda node: next(values) if foldable(node) else None)
+
+
+def not_plain(node: Expr, type_: str) -> QueryRefused:
+    return QueryRefused(
+        f"{show(node)[:80]} has the type {type_}, which cannot be used on protected rows without risking an "
+        "error that reveals them. Use numbers, text, booleans, dates, times and intervals."
+    )

@@ -1,0 +1,228 @@
+"""Labels a query bottom-up: each relation is public or owned, and the result must be public."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from privsql.engines.protocol import Schema
+from privsql.engines.public import PublicDatabase
+from privsql.errors import ProgrammingError, QueryRefused
+from privsql.plan import per_person, unions
+from privsql.plan.context import Context
+from privsql.plan.free import declared_values, returns_no_row
+from privsql.plan.model import Plan
+from privsql.plan.ownership import Relation, scan
+from privsql.plan.releases import cannot_list, release_select
+from privsql.plan.scope import PublicScope, Scope, plain_ids
+from privsql.plan.shape import Shape, unsupported_clause
+from privsql.plan.sources import Correlation, from_items, plan_rows, renamed, unmatched_rows
+from privsql.policy import Policy
+from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
+
+MAX_RELEASES = 64
+
+
+def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public: PublicDatabase) -> Plan:
+    """`tree` has passed `check_query`, and is used up. `schemas` holds the tables that the analyst may use."""
+    context = Context(policy, schemas, public)
+    tables = tuple(sorted({node.name for node in tree.find_all(exp.Table)} & schemas.keys()))
+    public.declare(tables)
+    columns = public.describe(sql := to_sql(tree))
+    if returns_no_row(context, tree):
+        return Plan((), to_sql(select([exp.Star()], tree).limit(0)), columns, ())
+    if not any(map(context.is_protected, tables)):
+        _refuse_stray_margins(tree)
+        return Plan((), sql, columns, tables)
+    if declared := declared_values(context, tree):
+        return Plan((), to_sql(declared[0]), columns, (), (declared[1],))
+
+    for with_ in list(tree.find_all(exp.With)):
+        context.ctes |= {cte.alias: cte for cte in with_.pop().expressions}
+    if not all(context.binds(select([exp.Star()], table(name))) for name in context.ctes):
+        raise unsupported_clause("a WITH that refers to an enclosing query")
+    outer = _public(context, _query(context, tree, None))
+    _refuse_stray_margins(context.complete(outer))
+    if context.reads_protected(outer):
+        raise unsupported_clause("a subquery in this place")
+    try:
+        result = context.describe(outer)
+    except ProgrammingError as error:
+        raise QueryRefused(
+            f"This query cannot be computed from its noisy aggregates ({error}). Aggregate in a subquery, "
+            "give each column an alias, and do the rest outside it."
+        ) from None
+
+    wanted = set(context.tables_in(outer))
+    for release in reversed(context.releases.values()):
+        wanted |= set(release.reads) if release.name in wanted else set()
+    releases = tuple(release for release in context.releases.values() if release.name in wanted)
+    if len(releases) > MAX_RELEASES:
+        raise QueryRefused(
+            f"The query aggregates protected rows in more than {MAX_RELEASES} places. Split it."
+        )
+    typed = tuple((name, type_) for (name, _), (_, type_) in zip(columns, result, strict=True))
+    return Plan(releases, to_sql(context.complete(outer)), typed, tuple(sorted(wanted & schemas.keys())))
+
+
+def _query(context: Context, node: Expr, parent: Scope | PublicScope | None) -> exp.Query | Relation:
+    """A `parent` that is a Scope means that the query is correlated with a private row."""
+    context.spend(100)
+    if isinstance(node, exp.Query) and not isinstance(parent, Scope) and not context.reads_protected(node):
+        return node.copy()
+    if isinstance(node, exp.Subquery):
+        inner = _query(context, node.this, parent)
+        if isinstance(inner, Relation):
+            _refuse_modifiers(node, inner)
+            return inner
+        wrapped = node.copy()
+        wrapped.set("this", inner)
+        return wrapped
+    if isinstance(node, exp.SetOperation) and not isinstance(parent, Scope):
+        return _set_operation(context, node, parent)
+    if isinstance(node, exp.Select):
+        return _select(context, node, [_source(context, item) for item in from_items(node)], parent)
+    raise unsupported_clause(
+        "a correlated UNION" if isinstance(node, exp.SetOperation) else "a bracketed join or PIVOT"
+    )
+
+
+def _source(context: Context, item: Expr) -> Expr | Relation:
+    """A FROM item: owned, or public and free of protected tables."""
+    if not context.reads_protected(item):
+        return item.copy()
+    if isinstance(item, exp.Subquery):
+        planned = _query(context, item, None)
+        return renamed(planned, item.alias_column_names) if isinstance(planned, Relation) else planned
+    if not (isinstance(item, exp.Table) and isinstance(item.this, exp.Identifier)):
+        raise unsupported_clause("a lateral subquery or UNNEST")
+    relation = scan(context, item.name) if context.is_protected(item.name) else _cte(context, item.name)
+    if isinstance(relation, Relation):
+        _refuse_modifiers(item, relation)
+        return renamed(relation, item.alias_column_names)
+    noisy = item.copy()
+    noisy.set("this", exp.to_identifier(relation))
+    return noisy
+
+
+def _cte(context: Context, name: str) -> Relation | str:
+    """An owned CTE is planned afresh at each use. A public one is planned once, and its new name given."""
+    noisy = f"{name}_noisy"
+    if noisy not in context.ctes:
+        if context.is_recursive(name):
+            raise unsupported_clause("WITH RECURSIVE")
+        cte = context.ctes[name].copy()
+        planned = _query(context, cte.this, None)
+        if isinstance(planned, Relation):
+            return renamed(planned, cte.alias_column_names)
+        cte.set("this", planned)
+        cte.args["alias"].set("this", exp.to_identifier(noisy))
+        context.ctes[noisy] = cte
+    return noisy
+
+
+def _select(
+    context: Context,
+    query: exp.Select,
+    sources: Sequence[Expr | Relation],
+    parent: Scope | PublicScope | None,
+) -> exp.Query | Relation:
+    if not isinstance(parent, Scope) and not any(isinstance(source, Relation) for source in sources):
+        query = query.copy()
+        for item, source in zip(from_items(query), sources, strict=True):
+            item.replace(source)
+        return _with_public_subqueries(context, query, parent)
+    scope = Scope(context, parent, _query)
+    shape, correlations = plan_rows(scope, query, sources)
+    if shape.grouping is not None:
+        if len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys):
+            return _release(scope, shape, correlations)
+        shape = per_person.group(scope, shape)
+    if scope.spine and not (shape.distinct and shape.grouping is None):
+        raise unmatched_rows(scope.rows.name)
+    shape = per_person.project(scope, shape)
+    ids = plain_ids(shape.items)
+    per_person.check_grouped(scope, ids)
+    if shape.distinct:
+        if not per_person.is_per_person(scope, shape.items) or scope.spine:
+            return _release(scope, replace(shape, grouping=[shape.items], distinct=False), [])
+        per_person.group_by(scope, per_person.lower_keys(scope, shape.items), {})
+    per_person.limit(scope, shape)
+    rows = (
+        replace(scope.rows, unique=frozenset([frozenset()])) if scope.pinned and scope.single else scope.rows
+    )
+    return Relation(rows, tuple(zip(shape.names, ids, strict=True)))
+
+
+def _release(scope: Scope, shape: Shape, correlations: Sequence[Correlation]) -> exp.Select:
+    query = release_select(scope, shape, correlations)
+    parent = scope.parent
+    return query if isinstance(parent, Scope) else _with_public_subqueries(scope.context, query, parent)
+
+
+def _with_public_subqueries(context: Context, query: exp.Select, parent: PublicScope | None) -> exp.Select:
+    """Plans, in place, the subqueries in the clauses of a SELECT whose FROM is already public."""
+
+    def plan_within(parts: Sequence[Expr], scope: PublicScope) -> None:
+        for node in [node for part in parts for node in own_nodes(part) if isinstance(node, exp.Query)]:
+            if context.reads_protected(node):
+                node.replace(_public(context, _query(context, node.copy(), scope)))
+
+    conditions = [join.args["on"] for join in query.args.get("joins") or [] if join.args.get("on")]
+    plan_within(conditions, PublicScope(context, None, None))
+    clauses = [part for part in query.iter_expressions() if not isinstance(part, exp.From | exp.Join)]
+    if any(map(context.reads_protected, clauses)):
+        plan_within(clauses, PublicScope(context, query, parent))
+    return query
+
+
+def _set_operation(
+    context: Context, node: exp.SetOperation, parent: PublicScope | None
+) -> exp.Query | Relation:
+    node = node.copy()
+    distinct_union = isinstance(node, exp.Union) and node.args.get("distinct")
+    if distinct_union and isinstance(node.this, exp.Union):
+        # The last DISTINCT does the work of the earlier ones, which alone would each be a release.
+        chain: Expr = node.this
+        while isinstance(chain, exp.Union):
+            chain.set("distinct", False)
+            chain = chain.this
+    left, right = (_query(context, side, parent) for side in (node.this, node.expression))
+    if not isinstance(left, Relation) or not isinstance(right, Relation):
+        node.set("this", _public(context, left))
+        node.set("expression", _public(context, right))
+        return node
+    if node.args.get("by_name"):
+        raise unsupported_clause("BY NAME")
+    if isinstance(node, exp.Union):
+        rows = unions.union_all(context, left, right)
+    else:
+        rows = unions.compare_sets(Scope(context, None, _query), node, left, right)
+    ending = select([exp.Star()], exp.Subquery(this=exp.select("1")))
+    ending.set("distinct", exp.Distinct() if distinct_union else None)
+    for name in ("order", "limit", "offset"):
+        ending.set(name, node.args.get(name))
+    return _select(context, ending, [renamed(rows, [])], None)
+
+
+def _public(context: Context, planned: exp.Query | Relation) -> exp.Query:
+    if isinstance(planned, Relation):
+        raise cannot_list(context, planned.rows.name)
+    return planned
+
+
+def _refuse_modifiers(node: Expr, relation: Relation) -> None:
+    for name, value in node.args.items():
+        if value and name in ("limit", "offset"):
+            raise per_person.limit_across_people(relation.rows.name)
+        if value and name not in ("this", "alias", "order"):
+            raise unsupported_clause(name)
+
+
+def _refuse_stray_margins(query: Expr) -> None:
+    for node in query.find_all(exp.Anonymous):
+        if function_name(node) == "margin":
+            raise QueryRefused(
+                "margin() takes one aggregate of protected rows, in the SELECT that computes it: "
+                "SELECT sum(x), margin(sum(x)) FROM t. Public tables and views have no noise to measure."
+            )

@@ -1,0 +1,1 @@
+"""From the analyst's text to a checked tree."""

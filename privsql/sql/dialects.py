@@ -1,0 +1,66 @@
+"""Brings a parsed query to DuckDB's dialect, and to one spelling of the forms that have several."""
+
+import sqlglot
+from sqlglot import exp
+
+from privsql.sql.trees import Expr, bare, operand, to_sql
+from privsql.sql.types import cast
+
+
+def as_duckdb(tree: exp.Query, dialect: str) -> exp.Query:
+    if dialect == "postgres":
+        for node in reversed(list(tree.walk())):
+            _keep_postgres_meaning(node)
+        reread = sqlglot.parse_one(to_sql(tree), "duckdb")
+        assert isinstance(reread, exp.Query)
+        tree = reread
+    for node in reversed(list(tree.walk())):
+        _respell(node)
+    return tree
+
+
+def _keep_postgres_meaning(node: Expr) -> None:
+    if isinstance(node, exp.Div):
+        # DuckDB's // truncates between integers alone, as PostgreSQL's / does.
+        node.replace(exp.IntDiv(this=node.this, expression=node.expression))
+    elif isinstance(node, exp.Extract):
+        # No integer in PostgreSQL, so dividing it keeps the fraction.
+        node.replace(cast(node.copy(), "DOUBLE"))
+    elif isinstance(node, exp.DataType) and node.this is exp.DType.DECIMAL and not node.expressions:
+        # Unbounded in PostgreSQL, where DuckDB would keep three decimals.
+        node.replace(exp.DataType.build("DOUBLE"))
+
+
+def _respell(node: Expr) -> None:
+    if isinstance(node, exp.RawString):
+        node.replace(exp.Literal.string(node.name))
+    elif isinstance(node, exp.EQ | exp.NEQ):
+        quantifier = node.expression
+        if isinstance(quantifier, exp.Any if isinstance(node, exp.EQ) else exp.All):
+            _quantifier_to_in(node, bare(quantifier.this))
+    elif isinstance(node, exp.Select) and node.args.get("from_"):
+        _unbracket_joins(node)
+
+
+def _quantifier_to_in(comparison: Expr, choices: Expr) -> None:
+    if isinstance(choices, exp.Query):
+        subquery = choices if isinstance(choices, exp.Subquery) else exp.Subquery(this=choices)
+        test: Expr = exp.In(this=operand(comparison.this), query=subquery)
+    elif isinstance(choices, exp.Array) and choices.expressions:
+        test = exp.In(this=operand(comparison.this), expressions=choices.expressions)
+    else:
+        return
+    comparison.replace(operand(test if isinstance(comparison, exp.EQ) else exp.Not(this=test)))
+
+
+def _unbracket_joins(query: exp.Select) -> None:
+    """`FROM (a JOIN b) JOIN c` is `FROM a JOIN b JOIN c`."""
+    while True:
+        first = query.args["from_"].this
+        if joins := first.args.get("joins"):
+            first.set("joins", None)
+            query.set("joins", [*joins, *(query.args.get("joins") or [])])
+        inner = first.this if isinstance(first, exp.Subquery) and not first.alias else None
+        if not isinstance(inner, exp.Table | exp.Subquery) or sum(map(bool, first.args.values())) > 1:
+            return
+        first.replace(inner)
