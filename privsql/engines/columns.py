@@ -4,12 +4,12 @@ A raw column is first *typed* (`type`, no ENUM, no collation): keys and persons 
 *generalized*, and last held to its `bounds` and `values`. No step can fail on any row.
 """
 
+import json
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
@@ -170,8 +170,9 @@ def _load_labels(connection: DuckDBPyConnection, rule: Generalize) -> exp.Table:
     if rule.level >= len(lines[0]):
         raise PolicyError(f"{rule.hierarchy} has no level {rule.level}. Its highest is {len(lines[0]) - 1}.")
     labels = table(f"__labels_{secrets.token_hex(4)}", "memory")
-    pairs = {"leaf": [line[0] for line in lines], "label": [line[rule.level] for line in lines]}
-    connection.register("__labels", pa.table(pairs))
-    create(connection, "TABLE", labels.copy(), fill("SELECT * FROM __labels"))
-    connection.unregister("__labels")
+    # One JSON literal: parameters or Arrow would import pandas, which takes longer than all the rest.
+    pairs = json.dumps([(line[0], line[rule.level]) for line in lines])
+    query = """SELECT pair[1] AS leaf, pair[2] AS label
+               FROM (SELECT unnest(CAST(CAST($pairs AS JSON) AS VARCHAR[][])) AS pair)"""
+    create(connection, "TABLE", labels.copy(), fill(query, pairs=pairs))
     return labels

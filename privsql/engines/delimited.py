@@ -1,14 +1,16 @@
 """Splits CSV files into cells of text. What a file does not settle is an error, never a guess."""
 
+import codecs
 import csv
+import glob
 import gzip
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import TextIO
 
 import duckdb
@@ -23,9 +25,8 @@ from privsql.policy import Csv
 CELLS = "cells"
 """The table that holds a file's text, in the columns c0, c1 and so on."""
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ";,\t|"
 _SAMPLE_LINES = 200
-_PADDING = " \t\r\n\xa0"
 _RAGGED = (
     "Correct the line, or quote cells that hold the delimiter. "
     "For lines above the header set `csv: {skip: N}`, and for another separator `csv: {delimiter: X}`."
@@ -36,7 +37,8 @@ def read_rows(path: Path) -> list[tuple[int, tuple[str, ...]]]:
     """A small file with no header: each row's line number and cells. All rows have one length."""
     with _open(path, "utf-8") as file:
         lines = file.readlines()
-    start, delimiter = _dialect(path, lines[:_SAMPLE_LINES], None)
+    # Where both fit, ; is meant: labels such as "[0, 10)" put a comma on every line.
+    start, (delimiter, *_) = _dialect(path, lines[:_SAMPLE_LINES], None)
     found = [(start + line, row) for line, row in _split(lines[start:], delimiter) if any(row)]
     for line, row in found:
         if len(row) != len(found[0][1]):
@@ -71,17 +73,16 @@ def read_cells(connection: DuckDBPyConnection, paths: list[Path], options: Csv, 
 @contextmanager
 def _open(path: Path, encoding: str) -> Iterator[TextIO]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
-        with opener(
-            path, "rt", encoding="utf-8-sig" if re.fullmatch("(?i)utf.?8", encoding) else encoding
-        ) as file:
+        with opener(path, "rt", encoding=codec) as file:
             yield file
     except UnicodeError:
         raise _not_text(path, encoding) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, csv.Error) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise PolicyError(f"{path} is damaged: {error}. Export it again.") from None
-    except OSError as error:
-        raise PolicyError(f"cannot read {path}: {error.strerror}.") from None
+    except PermissionError:
+        raise PolicyError(f"cannot read {path}. Give this user permission to.") from None
 
 
 def _not_text(path: Path, encoding: str) -> PolicyError:
@@ -96,37 +97,31 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, tuple[st
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     try:
         for row in reader:
-            yield reader.line_num, tuple(cell.strip(_PADDING) for cell in row)
+            yield reader.line_num, tuple(cell.strip() for cell in row)
     except csv.Error as error:
         raise PolicyError(
             f"cannot split line {reader.line_num}: {error}. Look for an unclosed quote."
         ) from None
 
 
-def _dialect(path: Path, lines: list[str], delimiter: str | None) -> tuple[int, str]:
-    """How many of these first lines come before the first row, and the delimiter."""
+def _dialect(path: Path, lines: list[str], stated: str | None) -> tuple[int, list[str]]:
+    """How many of these first lines come before the first row, and the delimiters that fit best."""
     if any("\0" in line for line in lines):
         raise _not_text(path, "plain")
     start = next((i for i, line in enumerate(lines) if line.strip()), len(lines))
     if lines[start:] and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[start])):
-        return start + 1, delimiter or hint[1]
-    if delimiter:
-        return start, delimiter
-    widths = {d: [len(row) for _, row in _split(lines[start:], d) if any(row)] or [1] for d in _DELIMITERS}
-    splitting = [d for d in _DELIMITERS if widths[d][0] > 1]
-    even = [d for d in splitting if len(set(widths[d])) == 1]
+        return start + 1, [stated or hint[1]]
+    if stated:
+        return start, [stated]
+    # Split at the wrong delimiter, the whole sample can be one cell, and csv limits a cell's size.
+    sizes = accumulate(map(len, lines[start:]))
+    sample = [line for line, size in zip(lines[start:], sizes, strict=True) if size < csv.field_size_limit()]
+    widths = {d: [len(row) for _, row in _split(sample, d) if any(row)] or [1] for d in _DELIMITERS}
+    even = [d for d in _DELIMITERS if min(widths[d]) == max(widths[d]) > 1]
     if "\t" in even:  # a tab is hardly ever part of a name
-        return start, "\t"
-    if len(even) > 1:
-        raise PolicyError(
-            f"{path} splits evenly at both {even[0]!r} and {even[1]!r}. "
-            "Say which with `csv: {delimiter: X}`, or with a first line such as sep=;"
-        )
+        return start, ["\t"]
     # Where none is even, the likeliest is taken so that the ragged line gets reported.
-    usual = {d: Counter(widths[d]).most_common(1)[0][0] for d in _DELIMITERS}
-    return start, max(
-        even or _DELIMITERS, key=lambda d: (usual[d] > 1 and d in splitting, usual[d], d in splitting)
-    )
+    return start, even or [max(_DELIMITERS, key=lambda d: (widths[d][0] > 1, mode(widths[d]), d == ","))]
 
 
 def _copy_body(path: Path, options: Csv, body: Path) -> tuple[list[str], str, int]:
@@ -136,7 +131,12 @@ def _copy_body(path: Path, options: Csv, body: Path) -> tuple[list[str], str, in
     """
     with _open(path, options.encoding) as file, body.open("w", encoding="utf-8", newline="") as out:
         head = list(islice(file, options.skip, options.skip + _SAMPLE_LINES))
-        start, delimiter = _dialect(path, head, options.delimiter)
+        start, (delimiter, *rivals) = _dialect(path, head, options.delimiter)
+        if rivals:
+            raise PolicyError(
+                f"{path} splits evenly at both {delimiter!r} and {rivals[0]!r}. "
+                f"Say which: `csv: {{delimiter: {delimiter!r}}}`."
+            )
         end, first = next(((n, row) for n, row in _split(head[start:], delimiter) if any(row)), (0, ()))
         if not first and options.header is not False:
             raise PolicyError(f"{path} is empty. It needs at least a line of column names.")
@@ -151,10 +151,12 @@ def _copy_body(path: Path, options: Csv, body: Path) -> tuple[list[str], str, in
 
 def _body(path: Path, width: int, delimiter: str, options: Csv) -> exp.Select:
     names = [f"c{i}" for i in range(width)]
+    # With the usual nullstr, DuckDB overlooks a surplus cell that is empty, though the others have shifted.
     scan = fill(
         """SELECT * FROM read_csv($path, columns = $columns, delim = $delimiter, auto_detect = false,
-               header = false, quote = '"', escape = '"', strict_mode = true, hive_partitioning = false)""",
-        path=re.sub(r"[*?\[]", r"[\g<0>]", str(path)),
+               header = false, quote = '"', escape = '"', strict_mode = true, hive_partitioning = false,
+               nullstr = chr(0))""",
+        path=glob.escape(str(path)),
         columns=exp.Struct(
             expressions=[
                 exp.PropertyEQ(this=exp.to_identifier(n), expression=exp.convert("VARCHAR")) for n in names
@@ -162,14 +164,16 @@ def _body(path: Path, width: int, delimiter: str, options: Csv) -> exp.Select:
         ),
         delimiter=delimiter,
     )
-    trimmed = {name: fill("trim($cell, $padding)", cell=column(name), padding=_PADDING) for name in names}
+    trimmed = select({name: fill("trim($cell)", cell=column(name)) for name in names})
     cells = {
-        name: fill("CASE WHEN NOT $null THEN $cell END", null=cell.isin("", *options.nulls), cell=cell)
-        for name, cell in trimmed.items()
+        name: fill(
+            "CASE WHEN NOT $null THEN $x END", null=column(name).isin("", *options.nulls), x=column(name)
+        )
+        for name in names
     }
     # A row of bare delimiters is a spreadsheet's padding, not a person.
-    filled = fill("$first IS NOT NULL", first=exp.func("coalesce", *map(column, names), exp.null()))
-    return select(cells).from_(exp.Subquery(this=scan)).where(filled)
+    filled = exp.or_(*(column(name).neq("") for name in names))
+    return select(cells).from_(trimmed.from_(exp.Subquery(this=scan)).subquery()).where(filled)
 
 
 def _malformed(path: Path, error: duckdb.Error, above: int) -> PolicyError:

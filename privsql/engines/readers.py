@@ -3,18 +3,20 @@
 import glob
 import re
 from collections import Counter
+from collections.abc import Container
+from dataclasses import replace
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from privsql.engines.delimited import CELLS, read_cells
-from privsql.engines.spellings import LOOKS, convert
+from privsql.engines.spellings import LOOKS, Cells, convert
 from privsql.engines.trees import Tree, cast, column, create, fill, rows, select, table
 from privsql.errors import PolicyError
 from privsql.policy import Csv, Table
 
-_ISO_MOMENT = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+_JSON_KINDS = {"VARCHAR": "text", "BOOLEAN": "booleans", "OBJECT": "objects", "ARRAY": "lists"}
 
 
 def read_csv(connection: DuckDBPyConnection, paths: list[Path], entry: Table, scratch: Path) -> exp.Select:
@@ -22,14 +24,13 @@ def read_csv(connection: DuckDBPyConnection, paths: list[Path], entry: Table, sc
     options = entry.csv or Csv()
     header = read_cells(connection, paths, options, scratch)
     cells = _named_cells(connection, header)
+    _refuse_stray_rows(connection, cells)
     # A name that the policy uses too shows that the first line is a header.
     sure = options.header is not None or not cells.keys().isdisjoint(entry.named_columns)
     for name, cell in cells.items():
         if not sure and (_looks_like_data(name) or _first(connection, cell.eq(name))):
             raise _doubtful_header(f"{name!r} looks like a value")
-    _refuse_stray_rows(connection, cells)
-    typed = _convert_all(connection, cells, entry, options)
-    query = select(typed).from_(table(CELLS))
+    query = _convert_all(connection, cells, entry, options)
     if not sure and not entry.named_columns and entry.protection != "public":
         types = connection.sql(query.sql("duckdb")).types
         if all(str(type_) == "VARCHAR" for type_ in types):
@@ -90,25 +91,30 @@ def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -
 
 def _convert_all(
     connection: DuckDBPyConnection,
-    cells: dict[str, Tree],
+    texts: dict[str, Tree],
     entry: Table,
-    options: Csv,
-    as_is: frozenset[str] = frozenset(),
-) -> dict[str, Tree]:
+    options: Csv | None,
+    strings: Container[str] = (),
+) -> exp.Select:
+    """`strings` are JSON's quoted columns, which may hold dates but neither numbers nor booleans."""
+    unit = [texts[name] for name in entry.unit_columns if name in texts]
+    owner = exp.Anonymous(this="hash", expressions=unit or [column("rowid")])
+    cells = Cells(connection, options, None if entry.protection == "public" else owner)
     typed, problems = {}, []
-    for name, cell in cells.items():
+    for name, text in texts.items():
+        rules = entry.column(name)
         try:
-            if not entry.uses(name):  # kept out of the copy, but for its name
+            if entry.uses(name):
+                # A hidden column's type tells analysts nothing.
+                scope = replace(cells, owner=None) if rules.hidden else cells
+                typed[name] = convert(scope, text, name, rules, ("date",) if name in strings else (*LOOKS,))
+            else:  # kept out of the copy, but for its name
                 typed[name] = cast(exp.null(), "VARCHAR")
-            elif name in as_is:
-                typed[name] = cell
-            else:
-                typed[name] = convert(connection, table(CELLS), cell, name, entry.column(name), options)
         except PolicyError as error:
             problems.append(str(error))
     if problems:
         raise PolicyError("\n".join(problems))
-    return typed
+    return select(typed).from_(table(CELLS))
 
 
 def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table) -> exp.Select:
@@ -118,30 +124,18 @@ def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table) -
     create(connection, "TABLE", table("records"), fill(scan, paths=patterns))
     names = _json_keys(connection, entry)
     pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
-    both = (
-        "SELECT json_extract_string(record, $keys) AS texts, json_type(record, $keys) AS kinds FROM records"
-    )
-    connection.execute("CREATE TABLE cells AS " + both.replace("$keys", "$1"), [pointers])
-    cells, as_is = {}, set()
+    split = "SELECT json_extract_string(record, $1) AS texts, json_type(record, $1) AS kinds FROM records"
+    connection.execute(f"CREATE TABLE {CELLS} AS {split}", [pointers])
+    texts, strings = {}, set()
     for i, name in enumerate(names, 1):
-        cells[name] = fill("list_extract(texts, $i)", i=i)
-        if not entry.uses(name) or entry.column(name).type:
-            continue
-        found = connection.execute("SELECT DISTINCT kinds[$1] FROM cells WHERE texts[$1] IS NOT NULL", [i])
-        kinds = {
-            "number" if kind in ("UBIGINT", "BIGINT", "DOUBLE") else kind.lower()
-            for (kind,) in found.fetchall()
-        }
-        if len(kinds) > 1:
-            raise PolicyError(
-                f"`{name}` mixes {' and '.join(sorted(kinds))} values. Give the column a `type`."
-            )
-        undated = fill("NOT regexp_full_match($cell, $pattern)", cell=cells[name], pattern=_ISO_MOMENT)
-        if kinds - {"number", "boolean"} and _first(connection, undated):
-            as_is.add(name)
-    return select(_convert_all(connection, cells, entry, Csv(decimal="."), frozenset(as_is))).from_(
-        table(CELLS)
-    )
+        texts[name] = fill("list_extract(texts, $i)", i=i)
+        found = connection.execute(f"SELECT DISTINCT kinds[$1] FROM {CELLS} WHERE texts[$1] NOTNULL", [i])
+        kinds = {_JSON_KINDS.get(kind, "numbers") for (kind,) in found.fetchall()}
+        if len(kinds) > 1 and entry.uses(name) and not entry.column(name).type:
+            raise PolicyError(f"`{name}` mixes {' and '.join(sorted(kinds))}. Give the column a `type`.")
+        if "text" in kinds:
+            strings.add(name)
+    return _convert_all(connection, texts, entry, None, strings)
 
 
 def _json_keys(connection: DuckDBPyConnection, entry: Table) -> list[str]:
@@ -172,4 +166,5 @@ def _json_keys(connection: DuckDBPyConnection, entry: Table) -> list[str]:
             f"only some records have {', '.join(rare[:20])}. List each under `columns`: "
             "as `NAME: {}` to serve it, or as `NAME: {hidden: true}`."
         )
-    return names
+    # The file's order is that of somebody's record.
+    return names if entry.protection == "public" else sorted(names)

@@ -78,7 +78,7 @@ class Sources:
                     self.found[name] = source
             except PolicyError as error:
                 self.faults += [(at, line) for line in str(error).splitlines()]
-            except (duckdb.Error, pa.ArrowException, UnicodeError) as error:
+            except (duckdb.Error, pa.ArrowException, UnicodeError, OSError) as error:
                 self.faults.append((at, f"cannot read the data: {cause(error)}."))
 
     def _locate(self, name: str, entry: Table) -> Source | None:
@@ -87,7 +87,7 @@ class Sources:
                 return self._frame(self._frames[key], entry)
         if entry.file:
             paths = files.expand(entry.file)
-            return self._parquet(paths) if file_format(entry) == "parquet" else self._text(paths, entry)
+            return (self._parquet if file_format(entry) == "parquet" else self._text)(paths, entry)
         if not self._policy.source:
             raise PolicyError(
                 "this table has no data. Give it a `file`, give the policy a `source`, or pass a frame."
@@ -107,11 +107,14 @@ class Sources:
         self._connection.unregister("__frame")
         return self._source(relation, None)
 
-    def _parquet(self, paths: list[Path]) -> Source:
+    def _parquet(self, paths: list[Path], entry: Table) -> Source:
         patterns = [glob.escape(str(path)) for path in paths]
         self.allowed += [*map(str, paths), *patterns]
         # Without union_by_name, later files are silently cast to the first one's types.
-        scan = fill("read_parquet($paths, union_by_name = $many)", paths=patterns, many=len(paths) > 1)
+        template = "read_parquet($paths, union_by_name = true)"
+        if paths == [entry.file]:  # only a pattern makes columns of folders such as year=2024
+            template = "read_parquet($paths, hive_partitioning = false)"
+        scan = fill(template, paths=patterns)
         return self._source(exp.Table(this=scan), (paths, self._watch(paths)), in_parquet=True)
 
     def _text(self, paths: list[Path], entry: Table) -> Source:
@@ -143,7 +146,7 @@ class Sources:
 
     @cached_property
     def _catalog(self) -> dict[str, tuple[str, str, bool]] | None:
-        """(schema, name, is a view) for each name that `from` may use. None if the source won't open."""
+        """(schema, name, is computed) for each name that `from` may use. None if the source won't open."""
         path = self._database[0]
         self._watch(self._database)
         try:
@@ -152,8 +155,10 @@ class Sources:
             self.faults.append((("source",), _unopened(path, error)))
             return None
         found = self._connection.execute(
-            """SELECT table_schema, table_name, table_type = 'VIEW'
-               FROM information_schema.tables WHERE table_catalog = '__source'"""
+            """SELECT schema_name, table_name, contains(sql, 'GENERATED ALWAYS AS')
+               FROM duckdb_tables() WHERE database_name = '__source'
+               UNION ALL
+               SELECT schema_name, view_name, true FROM duckdb_views() WHERE database_name = '__source'"""
         ).fetchall()
         return {f"{row[0]}.{row[1]}".lower(): row for row in found} | {
             row[1].lower(): row for row in found if row[0] == "main"
@@ -163,17 +168,17 @@ class Sources:
         if wanted.lower() not in catalog:
             hint = suggest(wanted, (name for name in catalog if not name.startswith("main.")), "tables")
             raise PolicyError(f"the source has no table `{wanted}`. {hint}")
-        schema, name, is_view = catalog[wanted.lower()]
+        schema, name, is_computed = catalog[wanted.lower()]
         stamp = self._watch(self._database)
         relation = table(name, _DATABASE, schema)
-        if is_view:
+        if is_computed:
             read = partial(_read_view, self._database[0], schema, name)
             relation = self._copied(self._store.copy((stamp, schema, name), read))
         return self._source(relation, stamp, in_database=True)
 
 
 def _read_view(path: Path, schema: str, name: str, connection: DuckDBPyConnection, _scratch: Path) -> Tree:
-    """A view is computed once: run afresh, it could fail on some rows, or give others than were verified."""
+    """Views and generated columns are computed once: run afresh, they could fail or give unverified rows."""
     # A view may name its own database, which DuckDB calls after the file.
     database = path.stem if path.stem.lower() not in ("memory", "main", "temp", "system") else _DATABASE
     attach(connection, path, database)

@@ -1,13 +1,15 @@
 """Turns a column of text into numbers, dates or booleans, judging by every one of its cells."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
+from privsql.engines.delimited import CELLS
 from privsql.engines.sqltypes import bent, type_family
-from privsql.engines.trees import Tree, cast, column, fill, rows, select
+from privsql.engines.trees import Tree, cast, column, fill, rows, select, table
 from privsql.errors import PolicyError
 from privsql.policy import Column, Csv
 from privsql.policy.scalars import TIMESTAMPTZ, family
@@ -19,17 +21,20 @@ _CLOCK = r"([T ] ?\d\d?:\d\d.*)?"
 _ZONE = r" ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
 _ISO = rf"\d{{4}}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?({_ZONE})?)?"
 _THIN = "\N{NARROW NO-BREAK SPACE}"
+_MINUS = "\N{MINUS SIGN}"
+_GROUP = rf"([ ,.'’\xa0{_THIN}]\d{{3}}|,\d\d,\d{{3}})"  # noqa: RUF001
 _CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|CHF)"
 # Wider than what can be read, so that $5 or 01-02-03 is reported and not quietly left as text.
 LOOKS = {
     "date": rf"(\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d{{4}}[-/.]\d\d?[-/.]\d\d?"
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}){_CLOCK}",
-    "number": rf"['(]?[-+−]?{_CURRENCY}? ?-?(\d+([ ,.'’\xa0{_THIN}]\d{{3}}|,\d\d,\d{{3}})*([.,]\d*)?|[.,]\d+)"  # noqa: RUF001
+    "number": rf"['(]?[-+{_MINUS}]?{_CURRENCY}? ?-?(\d+{_GROUP}*([.,]\d*)?|[.,]\d+)"
     rf"([eE][-+]?\d+)?[ \xa0]?(%|{_CURRENCY})?[)-]?",
     "boolean": "(?i:true|false)",
 }
 _NUMBERS = {
-    point: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
+    point: rf"[-+{_MINUS}]?((\d+|[1-9]\d{{0,2}}([{group}\xa0{_THIN}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)"
+    r"([eE][-+]?\d+)?"
     for point, group in (".,", ",.")
 }
 _DATE_FORMATS = (
@@ -41,61 +46,85 @@ _CELL = column("cell")
 
 
 @dataclass(frozen=True)
+class Cells:
+    """A file's text, in the table CELLS."""
+
+    connection: DuckDBPyConnection
+    options: Csv | None
+    """None for JSON, which has no settings."""
+    owner: Tree | None
+    """A number that tells one unit's rows from another's. None for a public table."""
+
+
+@dataclass(frozen=True)
 class _Spellings:
     """The distinct cells of one column."""
 
-    connection: DuckDBPyConnection
+    cells: Cells
     name: str
 
     def first(self, condition: Tree) -> tuple[str, int] | None:
         query = fill("SELECT cell, place FROM spellings WHERE $test ORDER BY place LIMIT 1", test=condition)
-        return next(iter(rows(self.connection, query)), None)
+        return next(iter(rows(self.cells.connection, query)), None)
 
     def count(self, conditions: dict[str, Tree]) -> dict[str, int]:
-        sums = {
-            name: fill("coalesce(sum(n) FILTER ($test), 0)", test=test) for name, test in conditions.items()
-        }
-        return dict(zip(sums, rows(self.connection, select(sums).from_("spellings"))[0], strict=True))
+        sums = {name: fill("coalesce(sum(n) FILTER ($test), 0)", test=t) for name, t in conditions.items()}
+        return dict(zip(sums, rows(self.cells.connection, select(sums).from_("spellings"))[0], strict=True))
 
-    def error(self, found: tuple[str, int], problem: str) -> PolicyError:
+    def refuse(self, condition: Tree, problem: str, fix: str = "Correct it", setting: str = "") -> None:
+        if not (found := self.first(condition)):
+            return
         cell, place = found
         if re.fullmatch(_MISSING, cell):
-            problem = f"is unlike the other cells. If it means no value, set `csv: {{nulls: ['{cell}']}}`."
-        keep = "To keep the column as text, give it `type: VARCHAR`."
-        return PolicyError(f"column `{self.name}`, data row {place}: {cell[:80]!r} {problem} {keep}")
+            problem, fix, setting = "is unlike the other cells", "Leave it empty", f"`nulls: ['{cell}']`"
+        if setting and self.cells.options:
+            fix += f", or under `csv` set {setting}"
+        raise PolicyError(
+            f"column `{self.name}`, data row {place}: {cell[:80]!r} {problem}. {fix}. "
+            "To keep the column as text, give it `type: VARCHAR`."
+        )
+
+    def refuse_telling_type(self, type_: str, evidence: Tree) -> None:
+        """Analysts see a column's type, so it must not rest on the cells of just one person among others."""
+        if self.cells.owner is None:
+            return
+        query = """SELECT min(low) = max(high) AND (SELECT min($owner) < max($owner) FROM $cells)
+                   FROM spellings WHERE $test"""
+        alone = fill(query, owner=self.cells.owner, cells=table(CELLS), test=evidence)
+        if rows(self.cells.connection, alone)[0][0] and (found := self.first(evidence)):
+            raise PolicyError(
+                f"column `{self.name}`, data row {found[1]}: one person's {found[0][:80]!r} makes the column "
+                f"{type_}, and analysts could tell so from its type. Correct it, or state `type: {type_}`."
+            )
 
 
 def _like(pattern: str) -> Tree:
     return fill("regexp_full_match(cell, $pattern)", pattern=pattern)
 
 
-def convert(
-    connection: DuckDBPyConnection, cells: exp.Table, cell: Tree, name: str, entry: Column, options: Csv
-) -> Tree:
-    """The expression that gives `cell`, a text column of the table `cells`, its type."""
+def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[str, ...]) -> Tree:
+    """The expression that gives `cell` its type: the policy's, or else text or one of `families`."""
     wanted = _stated_family(entry)
     if entry.type == "VARCHAR" or (wanted == "text" and not entry.type):
         return cell
     distinct = """CREATE OR REPLACE TEMP TABLE spellings AS
-        SELECT $cell AS cell, count(*) AS n, min(rowid) + 1 AS place
+        SELECT $cell AS cell, count(*) AS n, min(rowid) + 1 AS place, min($owner) AS low, max($owner) AS high
         FROM $cells WHERE $cell IS NOT NULL GROUP BY 1"""
-    rows(
-        connection,
-        fill(distinct, cell=cell, cells=cells),
-    )
-    spellings = _Spellings(connection, name)
-    match wanted or _usual_family(spellings, options):
-        case "number":
-            value, type_ = _number(spellings, options)
-        case "date":
-            value, type_ = _date(spellings, options)
-        case "boolean":
-            value, type_ = _CELL, "BOOLEAN"
-        case _:
-            value, type_ = _CELL, "VARCHAR"
-    type_ = entry.type or type_
-    if type_ != "VARCHAR" and (found := spellings.first(bent(value, "VARCHAR", type_))):
-        raise spellings.error(found, f"does not fit {type_}. Correct it, or give the column another `type`.")
+    rows(cells.connection, fill(distinct, cell=cell, cells=table(CELLS), owner=cells.owner))
+    spellings = _Spellings(cells, name)
+    usual, evidence = (wanted, exp.false()) if wanted else _usual_family(spellings, families)
+    value = _CELL
+    widest: Mapping[str, Tree] = {"BOOLEAN" if usual == "boolean" else "VARCHAR": exp.true()}
+    if usual in ("number", "date"):
+        value, widest = (_number if usual == "number" else _date)(spellings)
+    # Each type comes with the cells that call for it. The last serves where no cell calls for more.
+    *wider, plainest = widest
+    type_ = entry.type or next((t for t in wider if spellings.first(widest[t])), plainest)
+    if type_ != "VARCHAR":
+        source = "TIMESTAMP" if usual == "date" else "VARCHAR"
+        spellings.refuse(bent(value, source, type_), f"does not fit {type_}", "Correct it, or the `type`")
+    if not entry.type:
+        spellings.refuse_telling_type(type_, widest[type_] if type_ in wider else evidence)
     return cast(value, type_).transform(lambda node: cell.copy() if isinstance(node, exp.Column) else node)
 
 
@@ -108,75 +137,69 @@ def _stated_family(entry: Column) -> str | None:
     return family(known[0]) if (known := entry.values or entry.bounds) else None
 
 
-def _usual_family(spellings: _Spellings, options: Csv) -> str:
-    """What most cells look like. The rest must agree, so that one cell cannot change a type unnoticed."""
-    tests = {name: _like(pattern) for name, pattern in LOOKS.items()}
-    if options.date_format:
+def _usual_family(spellings: _Spellings, families: tuple[str, ...]) -> tuple[str, Tree]:
+    """What most cells look like, and the cells that settle it. The rest must agree, or be reported."""
+    tests = {name: _like(LOOKS[name]) for name in families}
+    if (options := spellings.cells.options) and options.date_format:
         stated = exp.or_(*(_parsed(spelling).is_(exp.null()).not_() for spelling in options.date_format))
         tests["date"] = exp.or_(tests["date"], exp.and_(stated, exp.not_(tests["number"])))
     counts = spellings.count(tests | {"code": _like(_CODE), "present": exp.not_(_like(_MISSING))})
-    usual = max(LOOKS, key=counts.__getitem__)
-    if counts["code"] or not counts[usual] or 2 * counts[usual] < counts["present"]:
-        return "text"
-    return usual
+    usual = max(families, key=counts.__getitem__)
+    if not counts[usual]:
+        return "text", exp.false()
+    if counts["code"] or 2 * counts[usual] < counts["present"]:
+        return "text", exp.or_(_like(_CODE), exp.not_(tests[usual]))
+    return usual, exp.true()
 
 
-def _number(spellings: _Spellings, options: Csv) -> tuple[Tree, str]:
+def _number(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
     if not spellings.first(exp.not_(_like(r"[-+]?\d+"))):
-        return _CELL, "BIGINT"
-    marks = [options.decimal] if options.decimal else list(_NUMBERS)
-    misfits = spellings.count({mark: exp.not_(_like(_NUMBERS[mark])) for mark in marks})
+        return _CELL, {"BIGINT": exp.true()}
+    stated = spellings.cells.options.decimal if spellings.cells.options else "."
+    odd = {mark: exp.not_(_like(_NUMBERS[mark])) for mark in stated or _NUMBERS}
+    misfits = spellings.count(dict(odd))
     mark = min(misfits, key=misfits.__getitem__)
-    if misfits[mark] and (found := spellings.first(exp.not_(_like(_NUMBERS[mark])))):
-        raise spellings.error(
-            found, f"is not a number like -1234{mark}5. Correct it, or list it in `csv.nulls`."
-        )
-    if len(marks) > 1 and not any(misfits.values()) and (found := spellings.first(_like(".*[.,].*"))):
-        raise spellings.error(
-            found,
-            "could have decimals or thousands. Name the decimal mark: `csv: {decimal: '.'}` or ','.",
-        )
-    plain = fill("replace(replace(cell, $group, ''), $mark, '.')", group=".,".replace(mark, ""), mark=mark)
-    fractional = spellings.first(_like(f".*[{mark}eE].*"))
-    return plain, "DOUBLE" if fractional else "BIGINT"
+    spellings.refuse(odd[mark], f"is not a number like -1234{mark}5")
+    if not stated and not any(misfits.values()):
+        problem = "could have decimals or thousands"
+        spellings.refuse(_like(".*[.,].*"), problem, "Write it plainly", "`decimal` to '.' or ','")
+    # translate() drops the characters that it has no replacement for.
+    marks = mark + _MINUS + ".,".replace(mark, "") + "\xa0" + _THIN
+    plain = fill("translate(cell, $marks, '.-')", marks=marks)
+    return plain, {"DOUBLE": _like(f".*[{mark}eE].*"), "BIGINT": exp.true()}
 
 
 def _parsed(spelling: str) -> Tree:
-    formats = (
-        [spelling + clock for clock in _CLOCK_FORMATS] if not re.search("%-?[HIT]", spelling) else [spelling]
-    )
+    timed = re.search("%-?[HIT]", spelling)
+    formats = [spelling] if timed else [spelling + clock for clock in _CLOCK_FORMATS]
     moment = exp.Anonymous(this="try_strptime", expressions=[_CELL.copy(), exp.convert(formats)])
     # %Y would read the 24 of 01/02/24 as a year of antiquity.
     return fill("CASE WHEN year($moment) >= 1000 THEN $moment END", moment=moment)
 
 
-def _date(spellings: _Spellings, options: Csv) -> tuple[Tree, str]:
+def _date(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
+    zoned = _like(rf".*:\d\d(\.\d+)?{_ZONE}")
     # An offset is honoured only on the way to TIMESTAMPTZ.
-    zoned = spellings.first(_like(rf".*:\d\d(\.\d+)?{_ZONE}"))
-    type_ = TIMESTAMPTZ if zoned else "TIMESTAMP"
+    type_ = TIMESTAMPTZ if spellings.first(zoned) else "TIMESTAMP"
     value = fill("CASE WHEN $iso THEN $moment END", iso=_like(_ISO), moment=cast(_CELL, type_))
     if spellings.first(value.is_(exp.null())):
-        value = _date_format(spellings, value, options)
-    timed = spellings.first(exp.or_(_like(".*:.*"), bent(value, type_, "DATE")))
-    return value, type_ if timed else "DATE"
+        value = _date_format(spellings, value)
+    timed = exp.or_(_like(".*:.*"), bent(value, type_, "DATE"))
+    return value, {TIMESTAMPTZ: zoned, "TIMESTAMP": timed, "DATE": exp.true()}
 
 
-def _date_format(spellings: _Spellings, iso: Tree, options: Csv) -> Tree:
+def _date_format(spellings: _Spellings, iso: Tree) -> Tree:
     """The one reading that fits every cell."""
-    readings = {"ISO": iso} | {
-        spelling: _parsed(spelling) for spelling in options.date_format or _DATE_FORMATS
-    }
+    formats = (spellings.cells.options or Csv()).date_format or _DATE_FORMATS
+    readings = {"ISO": iso} | {spelling: _parsed(spelling) for spelling in formats}
     misfits = spellings.count({name: reading.is_(exp.null()) for name, reading in readings.items()})
     best, *rivals = [name for name in readings if misfits[name] == min(misfits.values())]
-    if found := spellings.first(readings[best].is_(exp.null())):
-        raise spellings.error(
-            found,
-            "is not a date in a known format that fits the whole column. "
-            "Correct it, or set the format, such as `csv: {date_format: '%d/%m/%y'}`.",
-        )
+    fix = "Write dates as 2024-12-31"
+    problem = "is not a date in a known format that fits the whole column"
+    spellings.refuse(readings[best].is_(exp.null()), problem, fix, "a `date_format` like '%d/%m/%y'")
     for rival in rivals:
-        if found := spellings.first(readings[best].neq(readings[rival])):
-            raise spellings.error(
-                found, f"could be read as {best} or {rival}. Say which: `csv: {{date_format: '{best}'}}`."
-            )
+        differing = readings[best].neq(readings[rival])
+        spellings.refuse(
+            differing, f"could be read as {best} or {rival}", fix, "`date_format` to one of them"
+        )
     return readings[best]

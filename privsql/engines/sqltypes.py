@@ -50,8 +50,10 @@ def bent(value: Tree, source: str, target: str) -> Tree:
     changed = "false"
     if target in (*INTEGER_TYPES, "BOOLEAN") or target.startswith("DECIMAL"):
         changed = "abs(TRY_CAST($old AS DOUBLE) - TRY_CAST($new AS DOUBLE)) > 1e-9 + $slack * abs($size)"
-    elif target == "DATE":
-        changed = "TRY_CAST($old AS TIMESTAMP) <> TRY_CAST($new AS TIMESTAMP)"
+    elif type_family(target) == "date":  # a time of day, or an offset, would be dropped
+        changed = "TRY_CAST($old AS TIMESTAMPTZ) <> TRY_CAST($new AS TIMESTAMPTZ)"
+        if source == "VARCHAR":  # DuckDB takes 01-02-03 for a day in the year 1
+            changed += " OR NOT regexp_matches($old, '^ *[0-9]{4}')"
     return fill(
         f"$old IS NOT NULL AND ($new IS NULL OR {changed})",
         old=value,

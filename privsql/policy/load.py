@@ -135,7 +135,7 @@ def _message(error: ErrorDetails) -> str:
             return "`perturb` is not supported yet. Use `noise` for aggregates, or `anonymize` for rows."
         case "literal_error":
             choices = re.findall("'(.+?)'", error["ctx"]["expected"])
-            return f"{show(given)} is not a choice here. {suggest(str(given), choices, 'choices')}"
+            return f"{show(given)} is not a choice here. {suggest(str(given or ''), choices, 'choices')}"
         case "model_type" | "dict_type":
             keys = f" Its keys are {', '.join(_keys(at))}." if _keys(at) else ""
             return f"expected a mapping, not {show(given)}.{example or keys}"
