@@ -115,10 +115,11 @@ class _Builder:
         self.context = context
         self.trials: list[Expr] = []
         """Constant expressions that must not fail."""
+        untyped = (exp.Paren, exp.If, *_LOGIC, *_SYNTAX)
         typed = [
             node
-            for node in expression.walk(prune=is_constant)
-            if not isinstance(node, (exp.Paren, exp.If, *_LOGIC, *_SYNTAX))
+            for node in expression.walk(prune=lambda n: is_constant(n) and not isinstance(n, untyped))
+            if not isinstance(node, untyped)
         ]
         context.spend(sum(1 for node in typed for _ in node.walk()))
         self.types = dict(zip(map(id, typed), context.types(typed), strict=True))
