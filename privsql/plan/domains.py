@@ -8,6 +8,7 @@ out. It may hold too much. If it held too little, rows would be lost, but never 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlglot import exp
 
@@ -60,8 +61,7 @@ def count_up_to(query: exp.Query, limit: int) -> exp.Select:
 class _Domain:
     def __init__(self, context: Context, node: Node, memo: dict[object, exp.Select | None]) -> None:
         self.context, self.node, self.memo = context, node, memo
-        self.known = Knowledge(context)
-        self.known.learn(node)
+        self.known = Knowledge.of(context, node)
         self.equal = Equalities(context, self.known.facts, None)
         self.factors: dict[str, _Factor] = {}
         self.shared: dict[object, _Factor] = {}
@@ -130,6 +130,7 @@ class _Domain:
                 self._public,
                 self._listed,
                 self._declared,
+                self._picked,
                 self._labels,
                 self._function,
                 self._dated,
@@ -154,7 +155,7 @@ class _Domain:
             if origin is None or (isinstance(origin, Source) and origin.protected):
                 continue
             if isinstance(origin, Source) or self._rows_of(origin, [id_]) is not None:
-                rows = _Factor(lambda ids, origin=origin: self._rows_of(origin, ids))  # type: ignore[misc]
+                rows = _Factor(partial(self._rows_of, origin))
                 self.factors[id_] = self.shared.setdefault(origin, rows)
                 return column(id_) if self.context.type_of(id_) == type_ else cast(column(id_), type_)
         return None
@@ -210,22 +211,20 @@ class _Domain:
             return self._constants(
                 [literal(value) for value in (*declared.values, declared.other, None)], type_
             )
-        target = self.context.policy.tables.get(declared.references or "") if declared else None
-        if (
-            declared
-            and declared.references in self.context.schemas
-            and target
-            and target.protection == "public"
-        ):
-            assert declared.references
-            changed = declared.generalize or any(
-                c.hidden or c.generalize for n, c in target.columns.items() if n in target.key
-            )
-            if not changed:
-                return self._single(
-                    select([named(column(target.key[0]), "k0")], table(declared.references)), type_
-                )
-        return None
+        if not declared or declared.references is None or declared.references not in self.context.schemas:
+            return None
+        # The policy lets neither a reference nor the public key that it shows be hidden or changed.
+        target = self.context.policy.tables[declared.references]
+        keys = select([named(column(target.key[0]), "k0")], table(declared.references))
+        return self._single(keys, type_) if target.protection == "public" else None
+
+    def _picked(self, node: Expr, type_: str) -> Expr | None:
+        """A person's first or greatest value of a column is one of that column's values."""
+        if not isinstance(node, exp.Column) or node.name not in self.known.picks:
+            return None
+        rows, id_ = self.known.picks[node.name]
+        values = self._inner(rows, [id_])
+        return None if values is None else self._single(values.copy(), type_)
 
     def _labels(self, node: Expr, type_: str) -> Expr | None:
         """A condition is true or false, and a CASE is one of its results."""
@@ -265,12 +264,11 @@ class _Domain:
         if given not in types.INSTANTS:
             return None
         if (step := calendar.resolution(node)) and (steps := self._steps(varying[0], given, step)):
-            key = (varying[0].copy(), step)
-            moments = self.stand_ins.get(call("steps", key[0], literal(step))) or self._moments(
-                step, steps, given
-            )
-            self.stand_ins[call("steps", key[0].copy(), literal(step))] = moments
-            return with_argument(node, moments)
+            # Keys that read one timestamp share its moments, so that they stay in step.
+            shared = call("steps", varying[0].copy(), literal(step))
+            if shared not in self.stand_ins:
+                self.stand_ins[shared] = self._moments(step, steps, given)
+            return with_argument(node, self.stand_ins[shared])
         if repeating := calendar.cycle(node):
             values = select(
                 [named(with_argument(node, _moment(repeating[0], given)), "k0")], _numbers(repeating[1])
@@ -298,19 +296,16 @@ class _Domain:
         ends = self.known.ends(node, type_)
         if ends is None:
             return None
-        if seconds:
-            ends = tuple(
-                call("floor", exp.Div(this=call("epoch", e), expression=literal(seconds))) for e in ends
-            )  # type: ignore[assignment]
-        low, high = self.context.evaluate(cast(end, "BIGINT") for end in ends or ())
-        if (
-            low is None
-            or high is None
-            or int(high) - int(low) >= MAX_CELLS
-            or max(abs(int(low)), abs(int(high))) > 2**52
-        ):
+        numbers = [
+            call("floor", exp.Div(this=call("epoch", end), expression=literal(seconds))) if seconds else end
+            for end in ends
+        ]
+        first, last = self.context.evaluate(cast(number, "BIGINT") for number in numbers)
+        if first is None or last is None:
             return None
-        return range(int(low), max(int(low), int(high)) + 1)
+        low, high = int(first), int(last)
+        fits = high - low < MAX_CELLS and max(abs(low), abs(high)) <= 2**52
+        return range(low, max(low, high) + 1) if fits else None
 
     def _moments(self, seconds: int, steps: range, type_: str) -> Expr:
         return self._single(

@@ -1,7 +1,7 @@
 """Joins FROM's relations, having proved that each result row is one person's and that nobody has too many."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from sqlglot import exp
@@ -140,70 +140,94 @@ def join_nodes(items: Sequence[Item], conditions: Sequence[Expr], outer: Rows | 
     return Filter(node, tuple(conditions)) if conditions else node
 
 
+class _Reach:
+    """Which of a join's relations have at most one row to choose, once a row of each root is chosen."""
+
+    def __init__(self, context: Context, ids: dict[Item, set[str]], conditions: Sequence[Expr]) -> None:
+        """`conditions` hold in every row that is considered. An outer join's ON holds only where it matched."""
+        self.ids, self.owned = ids, [item for item in ids if item.rows.person]
+        self.matched = {item for item in ids if item.kind == "inner"}
+        for item in reversed(ids):
+            pairs = (equated_columns(context, c) or () for c in conditions if isinstance(c, exp.EQ))
+            if item.kind == "left" and any(ids[item].intersection(pair) for pair in pairs):
+                self.matched.add(item)
+                conditions = [*conditions, *item.conditions]
+        self._equal = {
+            item: Equalities(context, [*conditions, *item.conditions], [i.visible for i in self.owned])
+            for item in ids
+        }
+
+    def of(self, roots: Iterable[Item]) -> set[Item]:
+        reached = set(roots)
+        while True:
+            known = set().union(*(self.ids[i] for i in reached), *(i.rows.per_person for i in self.owned))
+            more = {item for item in self.ids.keys() - reached if self._has_key_in(item, known)}
+            if not more:
+                return reached
+            reached |= more
+
+    def _has_key_in(self, item: Item, known: set[str]) -> bool:
+        leader = self._equal[item].leader
+        leaders = set(map(leader, known))
+        return any(set(map(leader, key)) <= leaders for key in item.rows.unique)
+
+    def degree(self, items: Iterable[Item]) -> int:
+        """Of the join of these: that of the least roots from which all the owned ones are reached."""
+        wanted = [item for item in items if item.rows.person]
+        wide, narrow = ([i for i in wanted if bool(i.rows.degree) == is_wide] for is_wide in (True, False))
+        choices = (roots for size in range(MAX_DEGREE + 1) for roots in combinations(wide, size))
+        enough = (roots for roots in choices if self.of([*roots, *narrow]) >= set(wanted))
+        return min((sum(item.rows.degree for item in roots) for roots in enough), default=MAX_DEGREE + 1)
+
+
+def _degree(context: Context, ids: dict[Item, set[str]], conditions: Sequence[Expr], always: _Reach) -> int:
+    """An outer join has no more rows than its left side has, plus those where it matched."""
+    items = set(always.matched)
+    degree = always.degree(items)
+    for item in [item for item in ids if item not in always.matched]:
+        if item.rows.degree and item not in always.of(items):
+            degree = max(degree, _Reach(context, ids, [*conditions, *item.conditions]).degree({*items, item}))
+        items |= {item} if item.kind == "left" else set()
+    if degree > MAX_DEGREE:
+        raise QueryRefused(
+            f"Joining {', '.join(item.rows.name for item in ids if item.rows.degree)} multiplies one person's rows "
+            "more than once, which could be a vast amount of work. Aggregate one of them by person in a subquery first."
+        )
+    return degree
+
+
 def join(
     context: Context, items: Sequence[Item], conditions: Sequence[Expr], outer: Rows | None
 ) -> tuple[Rows, bool]:
     """The joined rows of one person; and, under an enclosing row, whether there can be only one."""
-    enclosing = [Item(outer)] if outer else []
-    owned = [*enclosing, *(item for item in items if item.rows.person)]
-    everything = [*conditions, *(condition for item in items for condition in item.conditions)]
-    equal = Equalities(context, everything, [item.visible for item in owned])
-    for item in owned:
-        equal.merge(item.rows.person or "", owned[0].rows.person or "")
+    items = [
+        replace(item, rows=item.rows.where(conditions if item.kind == "inner" else item.conditions))
+        for item in items
+    ]
+    read = ids_in(*conditions, *(condition for item in items for condition in item.conditions))
     ids = {item: outputs(item.rows.node) for item in items}
-    if outer:
-        ids[enclosing[0]] = (ids_in(*everything) | {outer.person or ""}).difference(*ids.values())
-
-    def reached_from(roots: Iterable[Item]) -> set[Item]:
-        """The items of which a row of each root leaves at most one row to choose."""
-        reached = set(roots)
-        while True:
-            known = {equal.leader(id_) for item in reached for id_ in ids[item]}
-            known |= {equal.leader(id_) for item in owned for id_ in item.rows.per_person}
-            more = {i for i in ids if any(set(map(equal.leader, key)) <= known for key in i.rows.unique)}
-            if more <= reached:
-                return reached
-            reached |= more
-
-    def degree(roots: Iterable[Item]) -> int:
-        return sum(item.rows.degree for item in roots)
-
-    wide = [item for item in owned if item.rows.degree]
-    narrow = [item for item in owned if not item.rows.degree]
-    choices = sorted((c for size in range(MAX_DEGREE + 1) for c in combinations(wide, size)), key=degree)
-    roots = next((c for c in choices if reached_from([*c, *narrow]) >= set(owned)), None)
-    if roots is None or degree(roots) > MAX_DEGREE:
-        raise QueryRefused(
-            f"Joining {', '.join(item.rows.name for item in wide)} multiplies one person's rows more than once, "
-            "which could be a vast amount of work. Aggregate one of them by person in a subquery first."
-        )
-    anchor = owned[0].rows
-    assert anchor.person
-    shown = [item for item in (*enclosing, *items) if item.kind in ("inner", "left")]
-    fixed = reached_from([])
-    unique = {
-        key for i in shown if i.kind == "inner" and reached_from([i]) >= set(shown) for key in i.rows.unique
-    }
+    enclosing = [Item(outer)] if outer else []
+    ids = dict.fromkeys(enclosing, read.difference(*ids.values())) | ids
+    reach = _Reach(context, ids, conditions)
+    anchor = reach.owned[0].rows
+    shown = {item for item in ids if item.kind in ("inner", "left")}
+    inner, fixed = [item for item in ids if item.kind == "inner"], reach.of([])
+    public = {item: ids[item] for item in items if not item.rows.person}
     rows = Rows(
         join_nodes(items, conditions, outer),
         next((item.rows.name for item in items if item.rows.person), anchor.name),
         anchor.person,
         anchor.people,
         proofs=frozenset(proof for item in shown for proof in item.visible.proofs),
-        unique=frozenset(unique),
-        per_person=frozenset().union(
-            *(i.rows.per_person for i in shown if i.kind == "inner"),
-            *(ids[i] for i in shown if i.kind == "inner" and i in fixed),
-        ),
-        degree=degree(roots),
+        unique=frozenset(key for item in inner if reach.of([item]) >= shown for key in item.rows.unique),
+        per_person=frozenset().union(*(i.rows.per_person | (ids[i] if i in fixed else set()) for i in inner)),
+        degree=_degree(context, ids, conditions, reach),
         matches=(
-            *(query for item in items for query in item.rows.matches),
-            *_matches(
-                context, {i: ids[i] for i in items if not i.rows.person}, conditions, ids_in(*everything)
-            ),
+            *(q for item in items for q in item.rows.matches),
+            *_matches(context, public, conditions, read),
         ),
     )
-    return rows, reached_from(enclosing) >= set(shown)
+    return rows, reach.of(enclosing) >= shown
 
 
 def _matches(

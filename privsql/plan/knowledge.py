@@ -10,8 +10,9 @@ from privsql.plan.relations import Apply, Extend, Filter, Group, Join, Node, Sou
 from privsql.policy import Column
 from privsql.sql import types
 from privsql.sql.parameters import literal
-from privsql.sql.trees import Expr, bare, call, operand, rewrite, terms
+from privsql.sql.trees import Expr, bare, call, column, function_name, operand, rewrite, terms
 
+_PICKS = {"min", "max", "first", "last", "lag", "lead", "first_value", "last_value", "nth_value"}
 _MONOTONE = (exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Try, exp.TimeToUnix)
 _MONOTONE_IN_FIRST = (exp.Div, exp.IntDiv, exp.Floor, exp.Ceil, exp.Round, exp.Trunc)
 
@@ -24,28 +25,40 @@ class Knowledge:
     definitions: dict[str, Expr] = field(default_factory=dict)
     facts: list[Expr] = field(default_factory=list)
     """Conditions on stored columns that hold for every row."""
+    picks: dict[str, tuple[Node, str]] = field(default_factory=dict)
+    """For an aggregate or window that gives some row's value, or NULL: those rows, and the column."""
 
-    def learn(self, node: Node) -> None:
+    @classmethod
+    def of(cls, context: Context, node: Node) -> "Knowledge":
+        known = cls(context)
+        known._learn(node)
+        return known
+
+    def _learn(self, node: Node) -> None:
         match node:
             case Source() | Union():
                 self.origins |= dict.fromkeys(outputs(node), node)
             case Join():
-                self.learn(node.left)
+                self._learn(node.left)
                 if node.kind == "left":
                     self.origins |= dict.fromkeys(outputs(node.right), node)
                 elif node.kind != "anti":
-                    self.learn(node.right)
+                    self._learn(node.right)
                     self.facts += map(self.expand, node.conditions)
             case Filter():
-                self.learn(node.child)
+                self._learn(node.child)
                 self.facts += [
                     term for condition in node.conditions for term in terms(self.expand(condition))
                 ]
             case Extend():
-                self.learn(node.child)
+                self._learn(node.child)
                 self.definitions |= node.columns
-            case Group() | Window() | Apply():
-                self.learn(node.child)
+            case Group() | Window():
+                self._learn(node.child)
+                picked = {id_: _picked_column(value) for id_, value in node.columns.items()}
+                self.picks |= {id_: (node.child, source) for id_, source in picked.items() if source}
+            case Apply():
+                self._learn(node.child)
 
     def expand(self, expression: Expr) -> Expr:
         """The expression in terms of stored columns."""
@@ -102,6 +115,13 @@ class Knowledge:
         if declared and declared.bounds:
             lows.append(literal(declared.bounds[0]))
             highs.append(literal(declared.bounds[1]))
+        elif isinstance(node, exp.Column) and node.name in self.picks:
+            # What holds of the rows here need not hold of those that the value was picked from.
+            rows, id_ = self.picks[node.name]
+            below = Knowledge.of(self.context, rows)
+            if ends := below.ends(below.expand(column(id_)), type_):
+                lows.append(ends[0])
+                highs.append(ends[1])
         elif images := self._images(node):
             # If either end overflows, nothing is known.
             both = exp.And(**dict(zip(("this", "expression"), map(_is_set, images), strict=True)))
@@ -152,6 +172,16 @@ def with_argument(node: Expr, value: Expr) -> Expr:
     copy = node.copy()
     next(child for child in copy.iter_expressions() if not is_constant(child)).replace(value.copy())
     return copy
+
+
+def _picked_column(node: Expr) -> str | None:
+    while isinstance(node, exp.Window | exp.Filter | exp.IgnoreNulls):
+        node = node.this
+    # A third argument is a default, which is nobody's value.
+    if function_name(node) not in _PICKS or len(node.expressions) > 2:
+        return None
+    value: Expr = node.expressions[0]
+    return next(value.find_all(exp.Column, bfs=False)).name
 
 
 def _is_set(value: Expr) -> Expr:

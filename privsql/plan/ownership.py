@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from itertools import permutations
 
 from sqlglot import exp
 
 from privsql.engines.protocol import PERSON
+from privsql.errors import QueryRefused
 from privsql.plan.context import ColumnFacts, Context
 from privsql.plan.relations import Node, Source
 from privsql.policy import Column, Policy
-from privsql.sql.trees import select
+from privsql.sql.trees import Expr, select, to_sql
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,18 @@ class Rows:
 
     def never_null(self, id_: str) -> bool:
         return any(not proof.padded and id_ in proof.ids for proof in self.proofs)
+
+    def where(self, conditions: Iterable[Expr]) -> "Rows":
+        """What is known once these guarded conditions hold: `rank = 1` can leave each person one row."""
+        fixed = {
+            one.name
+            for condition in conditions
+            if isinstance(condition, exp.EQ)
+            for one, other in permutations((condition.this, condition.expression))
+            if isinstance(one, exp.Column) and other.is_int and any(one.name in key for key in self.unique)
+        }
+        rows = replace(self, per_person=self.per_person | fixed)
+        return replace(rows, degree=0) if rows.one_row_each else rows
 
     def padded(self) -> "Rows":
         return replace(self, proofs=frozenset(replace(proof, padded=True) for proof in self.proofs))
@@ -97,19 +111,17 @@ def scan(context: Context, name: str) -> Relation:
 
     people = _people(context.policy, name)
     person = context.new_id("person", ColumnFacts("PERSON"))
-    unit_space = _unit_space(context.policy, name)
-    unit = () if entry.unit == "row" else find(entry.unit)
-    proofs = [Proof(_key_space(context.policy, name), key), Proof(unit_space, unit)]
-    is_person = unit_space == people
-    one_row = is_person and (entry.unit == "row" or (bool(entry.key) and set(entry.key) <= set(entry.unit)))
+    spaces = _identifying_columns(context.policy, name)
+    own_id = spaces.get(people, ())
+    one_row = entry.unit == "row" or (bool(entry.key) and set(entry.key) <= set(own_id))
     rows = Rows(
         Source(name, {person: PERSON, **names}, protected=True),
         name,
         person,
         people,
-        proofs=frozenset(proof for proof in proofs if proof.ids),
+        proofs=frozenset(Proof(space, find(columns)) for space, columns in spaces.items() if find(columns)),
         unique=unique | {frozenset([person])} if one_row else unique,
-        per_person=frozenset([person, *(names if one_row else unit if is_person else ())]),
+        per_person=frozenset([person, *(names if one_row else find(own_id))]),
         degree=0 if one_row else 1,
     )
     return Relation(rows, tuple(ids.items()))
@@ -125,20 +137,42 @@ def public_input(context: Context, query: exp.Query | exp.Table, name: str) -> R
     return Relation(Rows(Source(whole, {id_: column for column, id_ in columns}), name), columns)
 
 
+def cannot_list(context: Context, name: str, *, limited: bool = False) -> QueryRefused:
+    """The refusal of owned rows as a result, or under LIMIT, with a query on the same table that works."""
+    entry = context.policy.tables.get(name)
+    categories = [c for c in context.schemas[name] if entry.column(c).values] if entry else []
+    source, *keys = (to_sql(exp.to_identifier(word)) for word in (name, *categories))
+    example = f"SELECT count(*) FROM {source}"
+    if keys:
+        example = (
+            f"SELECT {keys[0]}, count(*) FROM {source} GROUP BY 1" + " ORDER BY 2 DESC LIMIT 10" * limited
+        )
+    also = "and LIMIT would choose between people" if limited else "nor groups that are each one person's"
+    return QueryRefused(
+        f"{name} is protected, so its rows cannot be listed, {also}. Aggregate across people: {example}"
+    )
+
+
 def _people(policy: Policy, name: str) -> str:
-    parent = policy.parent(name)
-    return _people(policy, parent) if parent else _unit_space(policy, name)
-
-
-def _unit_space(policy: Policy, name: str) -> str:
     if parent := policy.parent(name):
-        return _key_space(policy, parent)
+        return _people(policy, parent)
     return f"rows of {name}" if policy.tables[name].unit == "row" else "people"
 
 
-def _key_space(policy: Policy, name: str) -> str:
+def _identifying_columns(policy: Policy, name: str) -> dict[str, tuple[str, ...]]:
+    """The columns that hold an id in each space: the person's, an ancestor's key, or the table's own key."""
     entry = policy.tables[name]
-    return _unit_space(policy, name) if entry.unit in ("row", entry.key) else f"keys of {name}"
+    if parent := policy.parent(name):
+        # The unit holds the parent's key, and so whichever of the parent's ids are part of that key.
+        own = dict(zip(policy.tables[parent].key, entry.unit, strict=True))
+        spaces = {
+            space: tuple(own[column] for column in columns)
+            for space, columns in _identifying_columns(policy, parent).items()
+            if own.keys() >= set(columns)
+        }
+    else:
+        spaces = {_people(policy, name): entry.unit_columns}
+    return spaces if entry.key in spaces.values() else spaces | {f"keys of {name}": entry.key}
 
 
 def _bounds(column: Column | None) -> tuple[float, float] | None:

@@ -10,6 +10,7 @@ from privsql.plan.calls import aggregates_in, read_call
 from privsql.plan.constants import is_constant
 from privsql.plan.context import show
 from privsql.plan.exact import exact_aggregate
+from privsql.plan.ownership import cannot_list
 from privsql.plan.relations import Group, free_ids, ids_in, outputs
 from privsql.plan.scope import Scope, in_order, plain_ids
 from privsql.plan.shape import Shape
@@ -46,7 +47,7 @@ def group(scope: Scope, shape: Shape) -> Shape:
             f"{show(outer[0])[:80]} aggregates the enclosing query's rows from inside a subquery. Move it out."
         )
     exact = {node: exact_aggregate(scope, read_call(node)) for node in found}
-    made = {node: context.new_id("aggregate", aggregate.facts) for node, aggregate in exact.items()}
+    made = {node: aggregate.new_id(context, "aggregate") for node, aggregate in exact.items()}
     group_by(scope, ids, {made[node]: aggregate.aggregate for node, aggregate in exact.items()})
     results: dict[Expr, Expr] = {
         k: column(id_) for k, id_ in zip(keys, ids, strict=True) if not is_constant(k)
@@ -105,7 +106,7 @@ def limit(scope: Scope, shape: Shape) -> None:
     if not (shape.limit or shape.offset):
         return
     if not scope.pinned:
-        raise limit_across_people(scope.rows.name)
+        raise cannot_list(scope.context, scope.rows.name, limited=True)
     options = shape.limit.args.get("limit_options") if shape.limit else None
     written = [
         (c.expression or c.args.get("count") or exp.Literal.number(1)) if c else exp.Null()
@@ -120,13 +121,6 @@ def limit(scope: Scope, shape: Shape) -> None:
     scope.single |= count in ("0", "1")
 
 
-def limit_across_people(name: str) -> QueryRefused:
-    return QueryRefused(
-        f"{name} is protected, so its rows cannot be listed, and LIMIT would choose between people. Aggregate "
-        f"first, then limit: SELECT x, count(*) FROM {name} GROUP BY 1 ORDER BY 2 DESC LIMIT 10"
-    )
-
-
 def keep_ranks(
     scope: Scope, partition: Sequence[Expr], order: Sequence[exp.Ordered], skipped: int, count: int | None
 ) -> None:
@@ -139,7 +133,7 @@ def keep_ranks(
     conditions: list[Expr] = [exp.GT(this=rank, expression=exp.Literal.number(skipped))]
     if count is not None:
         conditions.append(exp.LTE(this=rank.copy(), expression=exp.Literal.number(skipped + count)))
-    scope.keep_if(conditions)
+    scope.keep_if([rank.eq(skipped + 1)] if count == 1 else conditions)
 
 
 def check_grouped(scope: Scope, ids: Sequence[str]) -> None:

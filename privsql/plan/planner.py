@@ -12,10 +12,10 @@ from privsql.plan import per_person, unions
 from privsql.plan.context import Context
 from privsql.plan.free import declared_values, returns_no_row
 from privsql.plan.model import Plan
-from privsql.plan.ownership import Relation, scan
-from privsql.plan.releases import cannot_list, release_select
+from privsql.plan.ownership import Relation, cannot_list, scan
+from privsql.plan.releases import release_select
 from privsql.plan.scope import PublicScope, Scope, plain_ids
-from privsql.plan.shape import Shape, unsupported_clause
+from privsql.plan.shape import Shape, unsupported_clause, unsupported_modifier
 from privsql.plan.sources import Correlation, from_items, plan_rows, renamed, unmatched_rows
 from privsql.policy import Policy
 from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
@@ -37,14 +37,16 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
     if declared := declared_values(context, tree):
         return Plan((), to_sql(declared[0]), columns, (), (declared[1],))
 
+    for query in list(tree.find_all(exp.Select)):
+        _drop_leading_brackets(query)
     for with_ in list(tree.find_all(exp.With)):
         context.ctes |= {cte.alias: cte for cte in with_.pop().expressions}
     if not all(context.binds(select([exp.Star()], table(name))) for name in context.ctes):
-        raise unsupported_clause("a WITH that refers to an enclosing query")
+        raise unsupported_clause("A WITH that refers to an enclosing query")
     outer = _public(context, _query(context, tree, None))
     _refuse_stray_margins(context.complete(outer))
     if context.reads_protected(outer):
-        raise unsupported_clause("a subquery in this place")
+        raise unsupported_clause("A subquery in this place")
     try:
         result = context.describe(outer)
     except ProgrammingError as error:
@@ -65,6 +67,20 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
     return Plan(releases, to_sql(context.complete(outer)), typed, tuple(sorted(wanted & schemas.keys())))
 
 
+def _drop_leading_brackets(query: exp.Select) -> None:
+    """Query builders write `FROM (a JOIN b ON ...) JOIN c ON ...`, which means the same without the brackets."""
+    while (items := from_items(query)) and isinstance(first := items[0], exp.Subquery):
+        inner = first.this
+        if not inner.args.get("joins") or isinstance(inner, exp.Select) or _modifiers(first):
+            return
+        query.set("joins", [*inner.args.pop("joins"), *(query.args.get("joins") or [])])
+        first.replace(inner)
+
+
+def _modifiers(node: Expr) -> set[str]:
+    return {name for name, value in node.args.items() if value and name != "this"}
+
+
 def _query(context: Context, node: Expr, parent: Scope | PublicScope | None) -> exp.Query | Relation:
     """A `parent` that is a Scope means that the query is correlated with a private row."""
     context.spend(100)
@@ -73,7 +89,7 @@ def _query(context: Context, node: Expr, parent: Scope | PublicScope | None) -> 
     if isinstance(node, exp.Subquery):
         inner = _query(context, node.this, parent)
         if isinstance(inner, Relation):
-            _refuse_modifiers(node, inner)
+            _refuse_modifiers(context, node, inner)
             return inner
         wrapped = node.copy()
         wrapped.set("this", inner)
@@ -82,9 +98,9 @@ def _query(context: Context, node: Expr, parent: Scope | PublicScope | None) -> 
         return _set_operation(context, node, parent)
     if isinstance(node, exp.Select):
         return _select(context, node, [_source(context, item) for item in from_items(node)], parent)
-    raise unsupported_clause(
-        "a correlated UNION" if isinstance(node, exp.SetOperation) else "a bracketed join or PIVOT"
-    )
+    if isinstance(node, exp.SetOperation):
+        raise unsupported_clause("A correlated UNION")
+    raise unsupported_modifier("joins" if node.args.get("joins") else "pivots")
 
 
 def _source(context: Context, item: Expr) -> Expr | Relation:
@@ -95,10 +111,10 @@ def _source(context: Context, item: Expr) -> Expr | Relation:
         planned = _query(context, item, None)
         return renamed(planned, item.alias_column_names) if isinstance(planned, Relation) else planned
     if not (isinstance(item, exp.Table) and isinstance(item.this, exp.Identifier)):
-        raise unsupported_clause("a lateral subquery or UNNEST")
+        raise unsupported_clause("A lateral subquery or UNNEST")
     relation = scan(context, item.name) if context.is_protected(item.name) else _cte(context, item.name)
     if isinstance(relation, Relation):
-        _refuse_modifiers(item, relation)
+        _refuse_modifiers(context, item, relation)
         return renamed(relation, item.alias_column_names)
     noisy = item.copy()
     noisy.set("this", exp.to_identifier(relation))
@@ -134,12 +150,12 @@ def _select(
         return _with_public_subqueries(context, query, parent)
     scope = Scope(context, parent, _query)
     shape, correlations = plan_rows(scope, query, sources)
-    if shape.grouping is not None:
-        if len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys):
-            return _release(scope, shape, correlations)
-        shape = per_person.group(scope, shape)
-    if scope.spine and not (shape.distinct and shape.grouping is None):
+    if shape.grouping and (len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys)):
+        return _release(scope, shape, correlations)
+    if scope.spine and (shape.grouping or shape.qualify or not shape.distinct):
         raise unmatched_rows(scope.rows.name)
+    if shape.grouping:
+        shape = per_person.group(scope, shape)
     shape = per_person.project(scope, shape)
     ids = plain_ids(shape.items)
     per_person.check_grouped(scope, ids)
@@ -211,18 +227,17 @@ def _public(context: Context, planned: exp.Query | Relation) -> exp.Query:
     return planned
 
 
-def _refuse_modifiers(node: Expr, relation: Relation) -> None:
-    for name, value in node.args.items():
-        if value and name in ("limit", "offset"):
-            raise per_person.limit_across_people(relation.rows.name)
-        if value and name not in ("this", "alias", "order"):
-            raise unsupported_clause(name)
+def _refuse_modifiers(context: Context, node: Expr, relation: Relation) -> None:
+    if _modifiers(node) & {"limit", "offset"}:
+        raise cannot_list(context, relation.rows.name, limited=True)
+    if others := _modifiers(node) - {"alias", "order"}:
+        raise unsupported_modifier(min(others))
 
 
 def _refuse_stray_margins(query: Expr) -> None:
     for node in query.find_all(exp.Anonymous):
         if function_name(node) == "margin":
             raise QueryRefused(
-                "margin() takes one aggregate of protected rows, in the SELECT that computes it: "
-                "SELECT sum(x), margin(sum(x)) FROM t. Public tables and views have no noise to measure."
+                "margin() takes one aggregate of protected rows, since nothing else has noise of its own. Put it in "
+                "the SELECT that computes the aggregate: SELECT sum(x), margin(sum(x)) FROM t"
             )

@@ -14,6 +14,7 @@ from privsql.plan.context import Context, label, show
 from privsql.plan.domains import count_up_to, domain
 from privsql.plan.guard import guard
 from privsql.plan.model import COUNTS, MAX_CELLS, Release, check_matches
+from privsql.plan.ownership import cannot_list
 from privsql.plan.per_person import is_per_person, lower_keys, not_grouped
 from privsql.plan.relations import Extend, free_ids, ids_in, outputs
 from privsql.plan.render import Renderer
@@ -34,6 +35,7 @@ from privsql.sql.trees import (
     own_nodes,
     select,
     table,
+    terms,
     to_sql,
     union_all,
 )
@@ -49,8 +51,8 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
     keys = in_order(key for keys in sets for key in keys)
     ids = dict(zip(keys, lower_keys(scope, keys), strict=True))
     found = in_order(aggregates_in(shape.after_grouping))
-    groupings = [node for node in found if isinstance(node, exp.Grouping)]
-    aggregates = [node for node in found if not isinstance(node, exp.Grouping)]
+    groupings = [node for node in found if isinstance(node, exp.Grouping | exp.GroupingId)]
+    aggregates = [node for node in found if node not in groupings]
     if scope.spine:
         _check_unmatched_rows_ignored(scope, keys, aggregates)
     statistics = Statistics(scope, aggregates)
@@ -90,7 +92,12 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
         results[node] = reading.value(value)
         for margin in _margins_of(node, shape):
             results[margin] = reading.margin(read(f"__margin{n}"))
-    query = _outer_select(shape.replacing(results), union_all(branches))
+    # A constant key is NULL in a set that leaves it out, but the same constant inside an expression is not a key.
+    items = [
+        column(f"__key{keys.index(item)}") if item in keys and is_constant(item) else item
+        for item in shape.items
+    ]
+    query = _outer_select(replace(shape, items=items).replacing(results), union_all(branches))
     if correlations:
         lookups = [
             exp.EQ(this=column(f"__key{keys.index(c.inner)}"), expression=operand(c.outer_as_written.copy()))
@@ -102,22 +109,6 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
     elif any(isinstance(node, exp.Query) for part in shape.after_grouping for node in own_nodes(part)):
         _name_keys_for_subqueries(scope, keys, query)
     return query
-
-
-def cannot_list(context: Context, name: str) -> QueryRefused:
-    entry = context.policy.tables.get(name)
-    categories = (
-        [column for column, facts in entry.columns.items() if facts.values and not facts.hidden]
-        if entry
-        else []
-    )
-    source = to_sql(exp.to_identifier(name))
-    key = to_sql(exp.to_identifier(categories[0])) if categories else None
-    example = f"SELECT {key}, count(*) FROM {source} GROUP BY 1" if key else f"SELECT count(*) FROM {source}"
-    return QueryRefused(
-        f"{name} is protected, so its rows cannot be listed, nor groups that are each one person's. "
-        f"Aggregate across people: {example}"
-    )
 
 
 def _margins_of(aggregate: Expr, shape: Shape) -> list[Expr]:
@@ -163,9 +154,11 @@ def _name_keys_for_subqueries(scope: Scope, keys: list[Expr], query: exp.Select)
 
 def _check_unmatched_rows_ignored(scope: Scope, keys: list[Expr], aggregates: list[Expr]) -> None:
     assert scope.spine
-    owned = scope.unmatched_nulls
+    context, nulls = scope.context, scope.unmatched_nulls
     ignored = all(
-        any(is_null_without(value, owned) for value in read_call(node).arguments) for node in aggregates
+        any(is_null_without(context, value, nulls) for value in found.arguments)
+        or any(is_null_without(context, term, nulls, or_false=True) for term in terms(found.filter))
+        for found in map(read_call, aggregates)
     )
     if not ignored or not ids_in(*keys) <= outputs(scope.spine) or any(key.find(exp.Query) for key in keys):
         raise unmatched_rows(scope.rows.name)

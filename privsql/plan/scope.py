@@ -159,6 +159,7 @@ class Scope:
     def keep_if(self, conditions: Iterable[Expr]) -> None:
         if guarded := [term for condition in conditions for term in guard_condition(self.context, condition)]:
             self.advance(Filter(self.rows.node, tuple(guarded)))
+            self.rows = self.rows.where(guarded)
 
     def advance(self, node: Node) -> None:
         self.rows = replace(self.rows, node=node)

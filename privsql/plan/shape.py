@@ -8,10 +8,11 @@ from sqlglot import exp
 
 from privsql.errors import QueryRefused
 from privsql.plan.calls import aggregates_in, is_aggregate
+from privsql.plan.constants import is_literal
 from privsql.plan.context import show
 from privsql.plan.relations import ids_in
 from privsql.plan.scope import Scope
-from privsql.sql.trees import Expr, bare, clause, column, own_nodes, rewrite, terms
+from privsql.sql.trees import Expr, as_source, bare, clause, column, own_nodes, rewrite, select, terms
 
 MAX_GROUPING_SETS = 32
 
@@ -71,7 +72,7 @@ def substitute(expression: Expr, by: Mapping[Expr, Expr]) -> Expr:
 def read_shape(scope: Scope, query: exp.Select) -> Shape:
     for name, value in query.args.items():
         if value and name not in _CLAUSES | _ENDINGS:
-            raise unsupported_clause(name)
+            raise unsupported_modifier(name)
     query = _with_windows_in_place(query)
     names, items = [], []
     for written in query.expressions:
@@ -84,13 +85,14 @@ def read_shape(scope: Scope, query: exp.Select) -> Shape:
     def at_position(node: Expr) -> Expr | None:
         node = bare(node)
         if isinstance(node, exp.PositionalColumn):
-            raise unsupported_clause("#n")
+            raise unsupported_clause("A column by its #number")
         return items[int(node.name) - 1].copy() if isinstance(node, exp.Literal) and node.is_int else None
 
     grouping = None
     if group := query.args.get("group"):
         if group.args.get("all"):
-            grouping = [[item for item in items if ids_in(item) and not _is_summary(item)]]
+            varying = [item for item in items if _reads_rows(scope, item) and not _is_summary(item)]
+            grouping = [varying] if varying else None
         else:
             grouping = [
                 [at_position(key) or scope.resolve(key) for key in keys] for keys in _grouping_sets(group)
@@ -117,7 +119,8 @@ def read_shape(scope: Scope, query: exp.Select) -> Shape:
     for entry in query.args["order"].expressions if query.args.get("order") else []:
         everything = isinstance(entry.this, exp.Var | exp.Star)
         for key in [item.copy() for item in items] if everything else [ordering(entry.this)]:
-            order.append(exp.Ordered(**{**entry.args, "this": key}))
+            # A literal orders nothing, and written out again it would be read as a position.
+            order += [] if is_literal(key) else [exp.Ordered(**{**entry.args, "this": key})]
     having, qualify = (late(c) if (c := clause(query, name)) else None for name in ("having", "qualify"))
     distinct = query.args.get("distinct")
     on = distinct.args.get("on") if distinct else None
@@ -132,16 +135,28 @@ def read_shape(scope: Scope, query: exp.Select) -> Shape:
     )
 
 
-def unsupported_clause(name: str) -> QueryRefused:
+def unsupported_clause(what: str) -> QueryRefused:
+    return QueryRefused(
+        f"{what} is not supported on protected rows, since no rule shows that it keeps people apart. Write it "
+        "with plain joins, GROUP BY and FILTER (WHERE ...), or apply it to an aggregated subquery."
+    )
+
+
+def unsupported_modifier(name: str) -> QueryRefused:
+    """`name` is sqlglot's for a part of a SELECT or of a FROM item."""
     if name == "sample":
         return QueryRefused(
             "A sample picks rows across people, so it cannot be taken from protected rows. Aggregate them all, "
             "or filter on a hash: WHERE hash(id) % 10 = 0"
         )
-    return QueryRefused(
-        f"{name.strip('_').upper()} is not supported on protected rows. Write it with plain joins, GROUP BY "
-        "and FILTER (WHERE ...), or apply it to an aggregated subquery."
+    return unsupported_clause(
+        {"joins": "This bracketed join", "pivots": "PIVOT"}.get(name, name.strip("_").upper())
     )
+
+
+def _reads_rows(scope: Scope, item: Expr) -> bool:
+    subqueries = (as_source(node.copy()) for node in own_nodes(item) if isinstance(node, exp.Query))
+    return bool(ids_in(item)) or not all(scope.context.binds(select([exp.Star()], q)) for q in subqueries)
 
 
 def _is_summary(item: Expr) -> bool:
@@ -160,7 +175,7 @@ def _select_items(scope: Scope, item: Expr) -> Iterator[tuple[str, Expr]]:
         yield bare(item).output_name if plain else show(value).replace("count(*)", "count_star()"), value
         return
     if any(value for key, value in star.args.items() if key not in ("except_", "replace", "rename")):
-        raise unsupported_clause("a pattern after *")
+        raise unsupported_clause("A pattern after *")
     table = item.table.lower() if isinstance(item, exp.Column) else ""
     dropped = {(c.table.lower(), c.name.lower()) for c in star.args.get("except_") or []}
     replaced = {a.alias.lower(): a.this for a in star.args.get("replace") or []}
@@ -212,7 +227,7 @@ def _grouping_sets(node: Expr) -> list[list[Expr]]:
     found = [keys for keys, _ in zip(sets, range(MAX_GROUPING_SETS + 1), strict=False)]
     if len(found) > MAX_GROUPING_SETS:
         raise QueryRefused(
-            f"There are more than {MAX_GROUPING_SETS} grouping sets, and each takes its share of epsilon. "
+            f"There are more than {MAX_GROUPING_SETS} grouping sets, which would each take a share of epsilon. "
             "List those you need in GROUPING SETS."
         )
     return found

@@ -1,6 +1,6 @@
 """Plans the FROM and WHERE clauses of a SELECT that meets private rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -8,29 +8,21 @@ from sqlglot import exp
 from privsql.errors import QueryRefused
 from privsql.plan.constants import refuse_volatile
 from privsql.plan.context import Context, show
-from privsql.plan.guard import COMPARISONS, guard_condition
+from privsql.plan.guard import COMPARISONS, guard, guard_condition
 from privsql.plan.joins import Item, across_people, join, join_nodes, prove_one_person
 from privsql.plan.ownership import Relation, public_input, scan
 from privsql.plan.relations import JoinKind, ids_in, outputs
 from privsql.plan.scope import Name, Scope, in_order
 from privsql.plan.shape import Shape, read_shape, unsupported_clause
 from privsql.plan.subqueries import filter_rows, has_subquery
-from privsql.sql.trees import Expr, bare, clause, column, terms
+from privsql.sql.trees import Expr, bare, clause, column, rewrite, terms
+from privsql.sql.types import constant
 
 MAX_RELATIONS = 32
 
-_STRICT = (
-    exp.Add,
-    exp.Sub,
-    exp.Mul,
-    exp.Div,
-    exp.Neg,
-    exp.Paren,
-    exp.Cast,
-    exp.Not,
-    exp.Like,
-    *COMPARISONS[:6],
-)
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg)
+_STRICT = (*_ARITHMETIC, exp.Paren, exp.Cast, exp.Not, exp.Like, *COMPARISONS[:6])
+"""Each gives NULL if any operand is NULL."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +60,9 @@ def plan_rows(
     outer = scope.parent.rows if isinstance(scope.parent, Scope) else None
     first = next((n for n, item in enumerate(items) if item.rows.person), None)
     if first is not None and items[first].kind != "inner" and outer is None:
-        if not any(is_null_without(c, outputs(items[first].rows.node)) for c in guarded):
+        if not any(
+            is_null_without(context, c, outputs(items[first].rows.node), or_false=True) for c in guarded
+        ):
             _check_spine(items, first, conditions)
             scope.spine = join_nodes(items[:first], plain(), None)
             scope.unmatched_nulls = set().union(*(outputs(i.rows.node) for i in items if i.rows.person))
@@ -90,14 +84,22 @@ def plan_rows(
     return shape, correlations
 
 
-def is_null_without(expression: Expr, ids: Collection[str]) -> bool:
-    """Whether the expression is surely NULL where all of these columns are."""
-    if isinstance(expression, exp.Column):
-        return expression.name in ids
+def is_null_without(context: Context, expression: Expr, ids: set[str], *, or_false: bool = False) -> bool:
+    """Whether the expression is surely NULL, or with `or_false` not true, where all of these columns are NULL."""
+    read = ids_in(expression)
+    if not read & ids:
+        return False
+    if read <= ids and not has_subquery(expression):
+
+        def null(node: Expr) -> Expr | None:
+            return constant(None, context.type_of(node.name)) if isinstance(node, exp.Column) else None
+
+        (value,) = context.evaluate([rewrite(guard(context, expression).node, null)])
+        return value is None or (or_false and value == "false")
     if isinstance(expression, exp.In | exp.Between) and not expression.args.get("query"):
-        return is_null_without(expression.this, ids)
+        return is_null_without(context, expression.this, ids)
     return isinstance(expression, _STRICT) and any(
-        is_null_without(c, ids) for c in expression.iter_expressions()
+        is_null_without(context, child, ids) for child in expression.iter_expressions()
     )
 
 
@@ -135,8 +137,8 @@ def _read_from(
             continue
         if any(map(has_subquery, on)):
             raise QueryRefused(
-                "The ON clause of an outer join cannot hold a subquery here. Filter that side in a subquery "
-                "or CTE of its own, and join to that."
+                "The ON clause of an outer join on protected rows cannot hold a subquery, since it would run for "
+                "each pair of rows. Filter that side in a subquery or CTE of its own, and join to that."
             )
         guarded = tuple(term for condition in on for term in guard_condition(scope.context, condition))
         if link.side == "RIGHT":
@@ -155,7 +157,7 @@ def _as_relation(context: Context, source: Expr) -> Relation:
     rows = exp.select("*").from_(source.copy())
     refuse_volatile(context.complete(rows))
     if not context.binds(rows):
-        raise unsupported_clause("a lateral subquery or UNNEST")
+        raise unsupported_clause("A lateral subquery or UNNEST")
     return public_input(context, rows, source.alias_or_name)
 
 
@@ -175,7 +177,7 @@ def renamed(relation: Relation, names: Sequence[str]) -> Relation:
 
 def _join_kind(link: exp.Join, position: int) -> JoinKind:
     if link.method not in ("", "NATURAL") or link.args.get("pivots"):
-        raise unsupported_clause(f"{link.method or 'a pivoted'} JOIN")
+        raise unsupported_clause(f"{link.method or 'A pivoted'} JOIN")
     if link.side == "FULL" or (link.side == "RIGHT" and (position > 1 or link.kind in ("SEMI", "ANTI"))):
         raise QueryRefused(
             f"This {link.side} JOIN keeps rows that have lost their person, so it cannot be used on protected "
@@ -195,7 +197,7 @@ def _match_using(left: list[Name], start: int, right: list[Name], link: exp.Join
     if link.method == "NATURAL":
         shared = [name for name in after if name in before]
     if not set(shared) <= before.keys() & after.keys():
-        raise unsupported_clause("this USING clause")
+        raise unsupported_clause("This USING clause")
     equalities: list[Expr] = []
     for m, n in sorted(((before[name], after[name]) for name in set(shared)), reverse=True):
         equalities.append(exp.EQ(this=column(left[m].id), expression=column(right[n].id)))

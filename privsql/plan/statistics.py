@@ -187,7 +187,7 @@ def _as_number(value: Expr, type_: str) -> Expr:
 
 def _unsupported(label: str) -> QueryRefused:
     return QueryRefused(
-        f"{label[:80]} has no private form. Across people there are count, count(DISTINCT x), sum, avg, min, max, "
-        "median, quantiles, variance, stddev, covariance, corr and the regr_ functions. For the commonest value, "
-        "use GROUP BY x ORDER BY count(*) DESC LIMIT 1."
+        f"{label[:80]} has no private form, since no noise here would hide one person's effect on it. Across people "
+        "there are count, count(DISTINCT x), sum, avg, min, max, median, quantiles, variance, stddev, covariance, "
+        "corr and the regr_ functions. For the commonest value, use GROUP BY x ORDER BY count(*) DESC LIMIT 1."
     )

@@ -45,8 +45,8 @@ def without_subqueries(scope: Scope, expression: Expr) -> Expr:
             return column(_exists(scope, node.this))
         if isinstance(node, exp.Any | exp.All) and has_subquery(node):
             raise QueryRefused(
-                f"{node.key.upper()} (subquery) is not supported on protected rows. Compare with the subquery's "
-                "min() or max(), or use EXISTS."
+                f"{node.key.upper()} (subquery) is not supported on protected rows, since no rule shows "
+                "that it keeps people apart. Compare with the subquery's min() or max(), or use EXISTS."
             )
         return column(_scalar(scope, node)) if isinstance(node, exp.Query) else None
 

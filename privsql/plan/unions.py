@@ -86,8 +86,8 @@ def compare_sets(scope: Scope, operation: exp.SetOperation, left: Relation, righ
     scope.rows = both.rows
     if not operation.args.get("distinct") or not both.rows.proves_person(ids):
         raise QueryRefused(
-            f"This {operation.key.upper()} compares rows of different people. Put the person's key in both "
-            "select lists and leave out ALL, or aggregate each side first."
+            f"This {operation.key.upper()} compares rows of different people, so one person could remove another's. "
+            "Put the person's key in both select lists and leave out ALL, or aggregate each side first."
         )
     some, every = (context.new_id("aggregate", ColumnFacts("BOOLEAN")) for _ in range(2))
     keys = lower_keys(scope, [column(id_) for id_ in ids])

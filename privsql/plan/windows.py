@@ -15,10 +15,10 @@ from privsql.plan.constants import is_constant
 from privsql.plan.context import ColumnFacts, show
 from privsql.plan.exact import Exact, exact_aggregate, lower_order
 from privsql.plan.relations import Window
-from privsql.plan.scope import Scope
+from privsql.plan.scope import Scope, plain_ids
 from privsql.plan.subqueries import lower
 from privsql.sql import types
-from privsql.sql.trees import Expr, call, column
+from privsql.sql.trees import Expr, call, column, function_name
 
 MAX_OFFSET = 1_000_000
 
@@ -35,9 +35,13 @@ def add_windows(scope: Scope, windows: Sequence[Expr]) -> dict[Expr, Expr]:
     context = scope.context
     ordinal = context.new_id("ordinal", ColumnFacts("BIGINT"))
     planned = {window: _window(scope, window, ordinal) for window in windows}
-    ids = {window: context.new_id("window", exact.facts) for window, exact in planned.items()}
+    ids = {window: exact.new_id(context, "window") for window, exact in planned.items()}
     columns = {ids[window]: exact.aggregate for window, exact in planned.items()}
     scope.advance(Window(scope.rows.node, columns, scope.person, ordinal))
+    for id_, window in columns.items():
+        if function_name(window.this) == "row_number" and not scope.pinned:
+            key = frozenset([id_, *plain_ids(window.args["partition_by"])])
+            scope.rows = replace(scope.rows, unique=scope.rows.unique | {key})
     return {window: column(exact.result(scope, ids[window])) for window, exact in planned.items()}
 
 

@@ -14,6 +14,8 @@ Estimates = Mapping[Quantity, Estimate]
 
 _FALSE_GROUPS = 0.02
 """About this share of the groups shown may be empty ones."""
+_ALL_NOISE = 8
+"""The margins within which noise all but always stays."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,25 @@ def _figure(estimate: Estimate) -> Figure:
     return Figure(estimate.value, estimate.margin)
 
 
+def _total(estimates: Estimates, operand: Operand) -> Figure:
+    """A sum. Where noise is far below the values' last digit it is rounded off, so that ties stay ties."""
+    total = estimates[Quantity("sum", operand)]
+    if not is_sharp(total.scale, operand.quantum):
+        return _figure(total)
+    steps = (total.value / operand.quantum).round()
+    value = steps * operand.quantum if operand.quantum >= 1 else steps / round(1 / operand.quantum)
+    return Figure(value, total.margin)
+
+
 def _rows(estimates: Estimates, operand: Operand) -> Figure:
     count = estimates[Quantity("count", operand)]
-    value = count.value.round() if count.scale < 0.02 else count.value
+    value = count.value.round() if is_sharp(count.scale, 1) else count.value
     return Figure(np.where(value >= 0.5, value, np.nan), count.margin)
 
 
 def centre(estimates: Estimates, statistic: Statistic, operand: Operand) -> Floats:
     """Each group's noisy mean, or everybody's where the group's own is too uncertain."""
-    total, rows = _figure(estimates[Quantity("sum", operand)]), _rows(estimates, statistic.operands[0])
+    total, rows = _total(estimates, operand), _rows(estimates, statistic.operands[0])
     overall = np.nansum(total.value) / max(np.nansum(rows.value), 1)
     own = (total / rows).value
     return np.clip(np.where(np.isnan(own), overall, own), *(operand.bounds or (-1e100, 1e100)))
@@ -68,53 +80,68 @@ def centre(estimates: Estimates, statistic: Statistic, operand: Operand) -> Floa
 
 def estimate(statistic: Statistic, estimates: Estimates, centres: Mapping[Operand, Floats]) -> Figure:
     kind = statistic.kind
-    measured = [estimates[quantity] for quantity in first_round(statistic)]
     if kind in COUNTS:
-        return Figure(np.maximum(measured[0].value.round(), 0), measured[0].margin)
+        count = estimates[first_round(statistic)[0]]
+        return Figure(np.maximum(count.value.round(), 0), count.margin)
     y, x = statistic.operands[0], statistic.operands[-1]
     if kind == "sum":
         low, high = y.bounds or (-1, 1)
-        total = _figure(measured[0]).clip(0 if low >= 0 else -np.inf, 0 if high <= 0 else np.inf)
+        total = _total(estimates, y).clip(0 if low >= 0 else -np.inf, 0 if high <= 0 else np.inf)
         return Figure(np.where(surely_empty(estimates, y), np.nan, total.value), total.margin)
 
-    rows = _rows(estimates, y)
-
-    def mean(operand: Operand) -> Figure:
-        if operand in centres:
-            average = (_figure(estimates[moment(operand)]) / rows).plus(centres[operand])
-        else:
-            average = _figure(estimates[Quantity("sum", operand)]) / rows
-        return average.clip(*(operand.bounds or (-np.inf, np.inf)))
-
-    def covariance(a: Operand, b: Operand) -> Figure:
-        offsets = (_figure(estimates[moment(operand)]) / rows for operand in (a, b))
-        figure = _figure(estimates[moment(a, b)]) / rows - next(offsets) * next(offsets)
-        return figure.clip(0, np.inf) if a == b else figure
-
+    moments = _Moments(estimates, centres, y)
     if kind == "avg":
-        return mean(y)
-    if kind in ("corr", "regr_r2"):
-        correlation = (covariance(y, x) / (covariance(x, x) * covariance(y, y)).root()).clip(-1, 1)
-        if kind == "corr":
-            return correlation
-        spread = [covariance(operand, operand) for operand in (x, y)]
-        flat = (
-            (spread[0].value > spread[0].margin)
-            & (spread[1].value <= spread[1].margin)
-            & (rows.margin < 0.01)
-        )
-        return Figure(
-            np.where(flat, 1, correlation.value**2),
-            np.where(flat, 0, correlation.margin * (2 * np.abs(correlation.value) + correlation.margin)),
-        )
+        return moments.mean(y)
+    if kind == "corr":
+        return moments.correlation(y, x)
+    if kind == "regr_r2":
+        return moments.determination(y, x)
     if kind.startswith("regr"):
-        slope = covariance(y, x) / covariance(x, x)
-        return slope if kind == "regr_slope" else mean(y) - slope * mean(x)
-    figure = covariance(y, x)
+        slope = moments.covariance(y, x) / moments.covariance(x, x)
+        return slope if kind == "regr_slope" else moments.mean(y) - slope * moments.mean(x)
+    figure = moments.covariance(y, x)
     if kind.endswith("samp"):
-        correction = np.where(rows.value >= 1.5, rows.value / (rows.value - 1), np.nan)
+        rows = moments.rows.value
+        correction = np.where(rows >= 1.5, rows / (rows - 1), np.nan)
         figure = Figure(figure.value * correction, figure.margin * correction)
     return figure.root() if kind.startswith("stddev") else figure
+
+
+class _Moments:
+    """Means and spreads over the rows where `counted` is set."""
+
+    def __init__(self, estimates: Estimates, centres: Mapping[Operand, Floats], counted: Operand) -> None:
+        self.estimates, self.centres = estimates, centres
+        self.rows = _rows(estimates, counted)
+        self.sharp = is_sharp(estimates[Quantity("count", counted)].scale, 1e-3)
+
+    def _about_centre(self, *operands: Operand) -> Figure:
+        return _figure(self.estimates[moment(*operands)]) / self.rows
+
+    def mean(self, operand: Operand) -> Figure:
+        if operand in self.centres and not self.sharp:
+            average = self._about_centre(operand).plus(self.centres[operand])
+        else:
+            average = _total(self.estimates, operand) / self.rows
+        return average.clip(*(operand.bounds or (-np.inf, np.inf)))
+
+    def covariance(self, a: Operand, b: Operand) -> Figure:
+        figure = self._about_centre(a, b) - self._about_centre(a) * self._about_centre(b)
+        if a != b:
+            return figure
+        # A root or a quotient would magnify what is left of the noise on a constant column, however small.
+        least = _ALL_NOISE * figure.margin if self.sharp else 0
+        return Figure(np.where(figure.value <= least, 0, figure.value), figure.margin)
+
+    def correlation(self, y: Operand, x: Operand) -> Figure:
+        return (self.covariance(y, x) / (self.covariance(x, x) * self.covariance(y, y)).root()).clip(-1, 1)
+
+    def determination(self, y: Operand, x: Operand) -> Figure:
+        r = self.correlation(y, x)
+        # SQL says that a line fits a constant perfectly.
+        flat = self.sharp & (self.covariance(x, x).value > 0) & (self.covariance(y, y).value == 0)
+        margin = r.margin * (2 * np.abs(r.value) + r.margin)
+        return Figure(np.where(flat, 1, r.value**2), np.where(flat, 0, margin))
 
 
 def is_sharp(scale: float, least: float) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from privsql.plan.model import Statistic
 from privsql.release import noise
+from privsql.release.bounds import Bound
 from privsql.release.measure import Workspace, weigh_values
 from privsql.release.noise import Flags, Floats, Grid, noisy_totals
 from privsql.release.quantities import ranking
@@ -23,38 +24,55 @@ _SAFE = 3.5
 
 
 @dataclass(frozen=True)
+class _Histogram:
+    """One round's result, with a row for each cell that is still searched."""
+
+    edges: Floats
+    weights: Floats
+    """Below the first edge, in each bin, and above the last edge."""
+    scale: float
+
+    @property
+    def total_error(self) -> float:
+        return self.scale * math.sqrt(2 * self.weights.shape[1])
+
+
+@dataclass(frozen=True)
 class _Search:
     space: Workspace
     grid: Grid
+    wanted: Flags
+    low: float
+    high: float
+    declared: bool
+    """Whether the values are known to lie from `low` to `high`."""
     whole: bool
     """Whether the values, counted in their quantum, are whole numbers."""
-    reach: float
     bins: int
 
-    def histogram(
-        self, live: Flags, low: Floats, high: Floats, epsilon: float
-    ) -> tuple[Floats, Floats, float]:
-        """For each live cell, the edges of its bins, and the weight below, in and above them; and the noise scale."""
+    def start(self) -> tuple[Flags, Floats, Floats]:
+        """The cells to search, and the ends of each one's interval."""
+        return self.wanted.copy(), np.full(self.space.cells, self.low), np.full(self.space.cells, self.high)
+
+    def histogram(self, live: Flags, low: Floats, high: Floats, epsilon: float) -> _Histogram:
         width = (high[live] - low[live]) / self.bins
         width = np.ceil(width) if self.whole else width
         slots = self.bins + 2
-        spans = {
-            "cell": np.flatnonzero(live),
-            "first": np.arange(len(width)) * slots,
-            "low": low[live],
-            "width": width,
-        }
-        self.space.snapshot.add("__spans", pa.table(spans))
+        first = np.arange(len(width)) * slots
+        spans = pa.table({"cell": np.flatnonzero(live), "first": first, "low": low[live], "width": width})
+        self.space.snapshot.add("__spans", spans)
         place = f"CAST(least(greatest(floor((x - low) / width) + 1, 0), {slots - 1}) AS INTEGER)"
         totals = f"SELECT first + {place} AS slot, sum(weight) AS t0 FROM __weights JOIN __spans USING (cell)"
         totals += " GROUP BY slot"
-        draw = noise.laplace(self.space.purse, self.grid.sensitivity, epsilon)
+        purse, step = self.space.purse, self.grid.step
+        draw = noise.laplace(purse, self.grid.sensitivity, min(epsilon, purse.part(1)))
         (counts,) = noisy_totals(self.space.snapshot, totals, len(width) * slots, [draw])
         edges = low[live, None] + width[:, None] * np.arange(self.bins + 1)
-        return edges, counts.reshape(-1, slots) * self.grid.step, draw.scale * self.grid.step
+        return _Histogram(edges, counts.reshape(-1, slots) * step, draw.scale * step)
 
     def settled(self, low: Floats, high: Floats) -> Flags:
-        finest = np.maximum(np.maximum(np.abs(low), np.abs(high)) * 2**-40, self.reach * 2**-80)
+        reach = max(abs(self.low), abs(self.high))
+        finest = np.maximum(np.maximum(np.abs(low), np.abs(high)) * 2**-40, reach * 2**-80)
         return high - low <= (np.maximum(finest / 2**10, 1) if self.whole else finest)
 
 
@@ -80,120 +98,124 @@ def order_statistic(
     )
 
     low, high = sorted(end / unit for end in operand.bounds or (-2 * size.value, 2 * size.value))
-    low, high = (
-        (math.floor(low), math.ceil(high) + 1)
-        if operand.quantum
-        else (low, high + abs(high) * 2**-40 + (high - low) * 2**-40 + 1e-300)
-    )
+    if operand.quantum:
+        low, high = float(math.floor(low)), float(math.ceil(high) + 1)
+    else:
+        high += (abs(high) + high - low) * 2**-40 + 1e-300
     # Where noise cannot hide a single row, wide rounds are quicker and ranks can be told apart.
     exact = epsilon / weight.value > 4000 * _ROUNDS
-    search = _Search(
-        space,
-        grid,
-        bool(operand.quantum),
-        max(abs(low), abs(high)),
-        256 if exact and wanted.sum() < 500 else 16,
+    bins = 256 if exact and wanted.sum() < 500 else 16
+    search = _Search(space, grid, wanted, low, high, operand.bounds is not None, bool(operand.quantum), bins)
+    value, margin = (
+        _least(search, epsilon) if extreme else _quantile(search, statistic, weight, epsilon, exact)
     )
-    start = (np.full(space.cells, float(low)), np.full(space.cells, float(high)))
-    if extreme:
-        value, margin = _least(search, wanted, *start, epsilon)
-        return value * unit, margin * abs(unit)
+    return value * unit, margin * abs(unit)
+
+
+@dataclass(frozen=True)
+class _Target:
+    """Where the weight below passes `rank` of the total, which is about `fraction` of it."""
+
+    fraction: float
+    rank: Callable[[Floats], Floats]
+    weight: Bound
+
+
+def _quantile(
+    search: _Search, statistic: Statistic, weight: Bound, epsilon: float, exact: bool
+) -> tuple[Floats, Floats]:
+    q, discrete = statistic.fraction, statistic.kind == "quantile_disc"
 
     def find(rank: Callable[[Floats], Floats], share: float) -> tuple[Floats, Floats, Floats]:
-        rows_each = weight.total / wanted.sum() if weight.total else np.inf
-        slack = weight.clipped / (2 * wanted.sum())
-        return _at_rank(
-            search,
-            wanted,
-            start[0].copy(),
-            start[1].copy(),
-            share,
-            rank,
-            statistic.fraction,
-            rows_each,
-            slack,
-            operand.bounds is not None,
-        )
+        return _at_rank(search, _Target(q, rank, weight), share)
 
-    q = statistic.fraction
     if not exact:
         value, margin, _ = find(lambda n: q * n, epsilon)
-    elif statistic.kind == "quantile_disc":
+    elif discrete:
         value, margin, _ = find(lambda n: np.maximum(np.ceil(q * n.round() - 1e-9), 1) - 0.5, epsilon)
     else:
         below, margin, n = find(lambda n: np.floor(q * (n.round() - 1)) + 0.5, epsilon / 2)
         above, other, _ = find(lambda n: np.ceil(q * (n.round() - 1)) + 0.5, epsilon / 2)
         value, margin = below + (above - below) * (q * (n.round() - 1) % 1), np.maximum(margin, other)
-    if operand.quantum and statistic.kind == "quantile_disc":
-        value = value.round()
-    return value * unit, margin * unit
+    return value.round() if search.whole and discrete else value, margin
 
 
-def _at_rank(
-    search: _Search,
-    live: Flags,
-    low: Floats,
-    high: Floats,
-    epsilon: float,
-    rank: Callable[[Floats], Floats],
-    q: float,
-    inside: float,
-    slack: float,
-    bounded: bool,
-) -> tuple[Floats, Floats, Floats]:
-    """Where the weight below passes `rank` of the total. Gives that value, its margin, and the total."""
-    live, bins = live.copy(), search.bins
+def _at_rank(search: _Search, target: _Target, epsilon: float) -> tuple[Floats, Floats, Floats]:
+    """The value at the target, its margin, and the total weight."""
+    live, low, high = search.start()
     value, margin, total = (np.full(len(live), np.nan) for _ in range(3))
+    # Whether weight was clearly seen on each side of the target.
     sure = np.zeros((2, len(live)), bool)
-    # The variance of (weight below - q * total) at each edge, in squared noise scales.
-    below = np.arange(1, bins + 2)
-    spread = np.sqrt(2 * ((1 - q) ** 2 * below + q**2 * (bins + 2 - below)))
-    left, coarse = epsilon, True
-    for turn in range(_ROUNDS):
-        need = 5 * _SAFE * spread.max() * search.grid.bound / max(inside, 1e-9)
-        if turn == 0 and math.isinf(inside):
-            need = epsilon / 8
-        share = max(need, epsilon / (_ROUNDS + 8))
-        if share > left / 4:
-            # While most rows are still inside, the interval is too wide to stop at.
-            share = left / 4 if coarse and left > epsilon / 3 else left
-        last = share == left or turn == _ROUNDS - 1
-        share = min(share * (1 - 1e-9), search.space.purse.part(1))
-        left -= share
-        edges, counts, scale = search.histogram(live, low, high, share)
-        total[live] = counts.sum(axis=1)
-        gap = counts.cumsum(axis=1)[:, :-1] - rank(total[live])[:, None]
-        error = spread * scale
-
-        # The interval keeps every edge that could still be on either side.
-        under, over = ((gap + _SAFE * error < 0).sum(axis=1), (gap - _SAFE * error <= 0).sum(axis=1))
+    # The standard deviation of (weight below - fraction * total) at each edge, in noise scales.
+    q, below = target.fraction, np.arange(1, search.bins + 2)
+    spread = np.sqrt(2 * ((1 - q) ** 2 * below + q**2 * (search.bins + 2 - below)))
+    slack = target.weight.clipped / (2 * live.sum())
+    pace = _Pace(epsilon, 5 * _SAFE * spread.max() * search.grid.bound, target.weight.total / live.sum())
+    while live.any() and (share := pace.next_share()):
+        seen = search.histogram(live, low, high, share)
+        total[live] = seen.weights.sum(axis=1)
+        gap = seen.weights.cumsum(axis=1)[:, :-1] - target.rank(total[live])[:, None]
+        error = spread * seen.scale
         lean = 2 * error + slack
-        found, least, most = (_crossing(edges, gap + shift) for shift in (0, lean, -lean))
         sure[:, live] |= np.stack([gap[:, 0] + lean[0] < 0, gap[:, -1] - lean[-1] > 0])
-        sure[:, live] |= bounded & (total[live] > _SAFE * scale * math.sqrt(2 * (bins + 2)) + 0.5)
-        span, rows = edges[:, -1] - edges[:, 0], np.arange(len(edges))
-        low[live] = edges[rows, np.clip(under - 1, 0, bins)] - np.where(over == 0, bins * span, 0)
-        high[live] = edges[rows, np.clip(over, 0, bins)] + np.where(under > bins, bins * span, 0)
-        width = span / bins
-        if search.whole:
-            found = np.where(width == 1, np.minimum(np.floor(found), edges[:, -2]), found - 0.5)
-        # A crossing is known to within its bin, or within the bins that the noise could move it to.
-        reach = np.maximum(found - least, most - found) + np.where(search.whole & (width == 1), 0, width / 2)
-        value[live], margin[live] = found, reach
-        kept = gap[rows, np.clip(over, 0, bins)] - gap[rows, np.clip(under - 1, 0, bins)]
-        full = total[live] > max(_SAFE * scale * math.sqrt(2 * (bins + 2)), 0.5)
-        inside = float(np.median(kept[full])) if full.any() else 0
-        coarse = not full.any() or inside > 0.6 * float(np.median(total[live][full]))
+        sure[:, live] |= search.declared & (total[live] > _SAFE * seen.total_error + 0.5)
+        value[live], margin[live] = _locate(seen.edges, gap, lean, search.whole)
+        low[live], high[live], inside = _narrow(seen.edges, gap, _SAFE * error)
+        full = total[live] > max(_SAFE * seen.total_error, 0.5)
+        pace.note(inside[full], total[live][full])
+
         done = live & search.settled(low, high)
         value[done] = low[done] if search.whole else _simplest(low[done], high[done])
         margin[done] = 0 if search.whole and not slack else margin[done]
-        if scale < 0.01:
-            done |= total < 0.5
-        live &= ~done
-        if last or not live.any():
-            break
+        live &= ~done & ~((total < 0.5) & (seen.scale < 0.01))
     known = sure.all(axis=0) & ~(total < 0.5)
     return np.where(known, value, np.nan), np.where(known, margin, np.nan), total
+
+
+class _Pace:
+    """Shares a search's epsilon among its rounds."""
+
+    def __init__(self, epsilon: float, safe_weight: float, weight: float) -> None:
+        """At epsilon 1, an interval narrows safely if it holds `safe_weight`. A `weight` of 0 is unknown."""
+        self.epsilon, self.left, self.rounds, self.safe_weight = epsilon, epsilon, _ROUNDS, safe_weight
+        self.need = safe_weight / weight if weight else epsilon / 8
+        self.coarse = True
+
+    def next_share(self) -> float:
+        """0 once the search must stop."""
+        share = max(self.need, self.epsilon / (_ROUNDS + 8))
+        if share > self.left / 4:
+            # While most rows are still inside, the interval is too wide to stop at.
+            share = self.left / 4 if self.coarse and self.left > self.epsilon / 3 else self.left
+        self.rounds -= 1
+        self.left = self.left - share if self.rounds else 0
+        return share * (1 - 1e-9)
+
+    def note(self, inside: Floats, totals: Floats) -> None:
+        """The weight still inside the interval, and in all, for each cell that is clearly not empty."""
+        typical = float(np.median(inside)) if len(inside) else 0
+        self.need = self.safe_weight / max(typical, 1e-9)
+        self.coarse = not len(inside) or typical > 0.6 * float(np.median(totals))
+
+
+def _narrow(edges: Floats, gap: Floats, doubt: Floats) -> tuple[Floats, Floats, Floats]:
+    """The interval that keeps every edge that could still be on either side, and the weight in it."""
+    rows, bins = np.arange(len(edges)), edges.shape[1] - 1
+    under, over = (gap + doubt < 0).sum(axis=1), (gap - doubt <= 0).sum(axis=1)
+    first, last = np.clip(under - 1, 0, bins), np.clip(over, 0, bins)
+    # A target that is clearly outside the interval widens it on that side.
+    leap = bins * (edges[:, -1] - edges[:, 0])
+    low, high = edges[rows, first] - leap * (over == 0), edges[rows, last] + leap * (under > bins)
+    return low, high, gap[rows, last] - gap[rows, first]
+
+
+def _locate(edges: Floats, gap: Floats, lean: Floats, whole: bool) -> tuple[Floats, Floats]:
+    """A crossing is known to within its bin, or within the bins that `lean` could move it to."""
+    found, least, most = (_crossing(edges, gap + shift) for shift in (0, lean, -lean))
+    width = edges[:, 1] - edges[:, 0]
+    if whole:
+        found = np.where(width == 1, np.minimum(np.floor(found), edges[:, -2]), found - 0.5)
+    return found, np.maximum(found - least, most - found) + np.where(whole & (width == 1), 0, width / 2)
 
 
 def _crossing(edges: Floats, gap: Floats) -> Floats:
@@ -206,35 +228,32 @@ def _crossing(edges: Floats, gap: Floats) -> Floats:
     return crossing
 
 
-def _least(search: _Search, live: Flags, low: Floats, high: Floats, epsilon: float) -> tuple[Floats, Floats]:
+def _least(search: _Search, epsilon: float) -> tuple[Floats, Floats]:
     """Follows the first bin that is clearly not empty, while there is one."""
-    live = live.copy()
+    live, low, high = search.start()
     found = np.zeros(len(live), bool)
     rounds = int(np.clip(epsilon / (16 * search.grid.bound), 4, _ROUNDS))
     for _ in range(rounds):
-        edges, counts, scale = search.histogram(
-            live, low, high, min(epsilon / rounds, search.space.purse.part(1))
-        )
+        seen = search.histogram(live, low, high, epsilon / rounds)
         # An empty bin that passes early would put the result far from any value.
-        full = (
-            counts[:, 1:-1]
-            > np.maximum(np.where(found[live], 6, 9) * scale, 0.5 if scale < 0.04 else 0)[:, None]
-        )
-        rows, first, seen = np.arange(len(edges)), full.argmax(axis=1), full.any(axis=1)
-        low[live] = np.where(seen, edges[rows, first], low[live])
-        high[live] = np.where(seen, edges[rows, first + 1], high[live])
-        found[live] |= seen
-        live[live] = seen
+        least = np.maximum(np.where(found[live], 6, 9) * seen.scale, 0.5 if seen.scale < 0.04 else 0)
+        full = seen.weights[:, 1:-1] > least[:, None]
+        rows, first, hit = np.arange(len(full)), full.argmax(axis=1), full.any(axis=1)
+        low[live] = np.where(hit, seen.edges[rows, first], low[live])
+        high[live] = np.where(hit, seen.edges[rows, first + 1], high[live])
+        found[live] |= hit
+        live[live] = hit
         live &= ~search.settled(low, high)
         if not live.any():
             break
-    high = high - 1 if search.whole else high
-    middle = (
-        np.floor((low + high) / 2)
-        if search.whole
-        else np.where(search.settled(low, high), _simplest(low, high), (low + high) / 2)
-    )
-    return np.where(found, middle, np.nan), np.where(found, np.maximum(high - middle, middle - low), np.nan)
+    if search.whole:
+        high -= 1
+        middle = np.floor((low + high) / 2)
+    else:
+        middle, done = (low + high) / 2, search.settled(low, high)
+        middle[done] = _simplest(low[done], high[done])
+    margin = np.maximum(high - middle, middle - low)
+    return np.where(found, middle, np.nan), np.where(found, margin, np.nan)
 
 
 def _simplest(low: Floats, high: Floats) -> Floats:
