@@ -5,7 +5,6 @@ import hashlib
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import astuple, dataclass, fields
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ from privsql.catalog import Catalog
 from privsql.engines.protocol import Engine
 from privsql.engines.public import Columns, PublicDatabase
 from privsql.errors import BudgetExceeded, OperationalError, ProgrammingError, QueryRefused
-from privsql.plan import Plan, plan
+from privsql.plan import Plan, Release, plan
 from privsql.policy import Policy
 from privsql.release import Inputs, explain_release, needs_delta, public_inputs, run_release
 from privsql.settings import Settings
@@ -172,28 +171,29 @@ class Session:
             with self._public.holding({} if release.name in ready else tables):
                 inputs = ready.get(release.name) or public_inputs(release, self._public)
             delta = cost.delta / len(with_delta) if release in with_delta else cost.delta * 0
-            with self._sealed(admission), self.engine.snapshot() as snapshot:
-                rows, said = run_release(
-                    snapshot, release, inputs, cost.epsilon / len(names), delta, mechanism
-                )
-            tables[release.name] = rows
+            tables[release.name], said = self._run(
+                admission, release, inputs, Cost(cost.epsilon / len(names), delta)
+            )
             notices += said
         answer = Answer(tables, tuple(dict.fromkeys(notices)))
         self._ledger.store(admission, answer)
         return answer, admission
 
-    @contextmanager
-    def _sealed(self, admission: Admission) -> Iterator[None]:
+    def _run(
+        self, admission: Admission, release: Release, inputs: Inputs, share: Cost
+    ) -> tuple[pa.Table, list[str]]:
         """An error on private rows may quote them, so it goes to the steward and is not even chained."""
-        cause = None
         try:
-            yield
+            with self.engine.snapshot() as snapshot:
+                return run_release(
+                    snapshot, release, inputs, share.epsilon, share.delta, self.settings.mechanism
+                )
+        except OperationalError:
+            # The engine's own, such as a source that was replaced: nothing to do with the rows or the analyst.
+            raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-        if cause:
-            self._ledger.fail(admission, cause)
-            failure = OperationalError(_FAILED)
-            raise failure from None
+            self._ledger.fail(admission, f"{type(error).__name__}: {error}")
+        raise OperationalError(_FAILED)
 
     def _cost_notice(self, cost: Cost, admission: Admission) -> str:
         left = self._ledger.balance(self.analyst, cost)

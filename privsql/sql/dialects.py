@@ -3,7 +3,7 @@
 import sqlglot
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, bare, operand, to_sql
+from privsql.sql.trees import Expr, bare, call, operand, to_sql
 from privsql.sql.types import cast
 
 
@@ -34,6 +34,9 @@ def _keep_postgres_meaning(node: Expr) -> None:
 def _respell(node: Expr) -> None:
     if isinstance(node, exp.RawString):
         node.replace(exp.Literal.string(node.name))
+    elif isinstance(node, exp.DateAdd) and not node.unit:
+        # sqlglot would write an interval that is not a literal as a number of days.
+        node.replace(call("date_add", node.this, node.expression))
     elif isinstance(node, exp.EQ | exp.NEQ):
         quantifier = node.expression
         if isinstance(quantifier, exp.Any if isinstance(node, exp.EQ) else exp.All):

@@ -8,23 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-import sqlglot
 from sqlglot import exp
 
+from privsql.sql.parse import Query, parse
 from privsql.sql.trees import Expr
-
-PLACEHOLDERS = {
-    "n": "INTEGER",
-    "m": "INTEGER",
-    "x": "DOUBLE",
-    "y": "DOUBLE",
-    "s": "VARCHAR",
-    "t": "VARCHAR",
-    "d": "DATE",
-    "ts": "TIMESTAMP",
-    "b": "BOOLEAN",
-    "c": "BOOLEAN",
-}
 
 
 def _entries(text: str) -> tuple[str, ...]:
@@ -87,7 +74,17 @@ _VARIADIC = (exp.Concat, exp.ConcatWs, exp.Coalesce, exp.Greatest, exp.Least, ex
 
 
 def examples() -> list[Expr]:
-    return [sqlglot.parse_one(entry, "duckdb") for entries in FUNCTIONS.values() for entry in entries]
+    query = parse("SELECT " + ", ".join(entry for entries in FUNCTIONS.values() for entry in entries))
+    assert isinstance(query, Query)
+    return list(query.tree.selects)
+
+
+def as_markdown() -> str:
+    """The table in docs/sql.md."""
+    rows = ((kind, ", ".join(f"`{entry}`" for entry in entries)) for kind, entries in FUNCTIONS.items())
+    return "| Kind | Calls |\n|---|---|\n" + "".join(
+        "| {} | {} |\n".format(kind, calls.replace("|", "\\|")) for kind, calls in rows
+    )
 
 
 def arguments(node: Expr) -> Iterator[tuple[str, Expr]]:
@@ -116,3 +113,7 @@ def _allowed() -> dict[tuple[type, str], set[str]]:
                     place for place, child in arguments(node) if child.find(exp.Column)
                 }
     return dict(allowed)
+
+
+if __name__ == "__main__":
+    print(as_markdown())

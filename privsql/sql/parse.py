@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import sqlglot
@@ -12,19 +13,13 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from privsql.errors import ProgrammingError, QueryRefused
+from privsql.sql import limits
 from privsql.sql.dialects import as_duckdb
 from privsql.sql.parameters import bind_parameters
-from privsql.sql.trees import Expr
 
 Dialect = Literal["duckdb", "postgres"]
 
-MAX_CHARACTERS = 200_000
-MAX_TOKENS = 25_000
-MAX_NESTING = 64
-MAX_DEPTH = 200
-
-_OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
-_CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
+_INTERVAL = (TokenType.INTERVAL, TokenType.STRING)
 _QUERY_WORDS = {"SELECT", "WITH", "FROM", "VALUES", "("}
 _ONLY_QUERIES = "privsql only reads: send a SELECT, or SET, SHOW, DESCRIBE or EXPLAIN."
 
@@ -78,7 +73,7 @@ def sqlglot_errors() -> Iterator[None]:
     except sqlglot.errors.SqlglotError:
         raise ProgrammingError("The SQL is malformed: look for an unclosed quote or comment.") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise limits.too_deep() from None
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
         # sqlglot builds some calls without checking their arguments.
         raise ProgrammingError("The SQL is malformed: check each function's arguments.") from None
@@ -136,65 +131,52 @@ def _command(word: str, tokens: list[Token], parameters: Sequence[object]) -> St
 
 
 def _tokens(text: str, dialect: Dialect) -> list[Token]:
-    if len(text) > MAX_CHARACTERS:
-        raise QueryRefused(
-            f"The query is longer than the limit of {MAX_CHARACTERS:,} characters. Shorten it."
-        )
-    if re.search("[\0\ud800-\udfff]", text):
-        raise ProgrammingError("The SQL holds a NUL or a character that is not valid Unicode.")
+    limits.check_text(text)
     tokens = sqlglot.tokenize(text, dialect)
     while tokens and tokens[-1].token_type is TokenType.SEMICOLON:
         tokens.pop()
     if not tokens:
         raise ProgrammingError("The statement is empty.")
-    if len(tokens) > MAX_TOKENS:
-        raise QueryRefused(f"The query has more than {MAX_TOKENS:,} words and symbols. Shorten it.")
-    nesting = 0
-    for token in tokens:
-        if token.token_type is TokenType.SEMICOLON:
-            raise ProgrammingError("There are several statements here. Send them one at a time.")
-        nesting = max(0, nesting + (token.token_type in _OPENERS) - (token.token_type in _CLOSERS))
-        if nesting > MAX_NESTING:
-            raise _too_deep()
+    if any(token.token_type is TokenType.SEMICOLON for token in tokens):
+        raise ProgrammingError("There are several statements here. Send them one at a time.")
+    limits.check_tokens(tokens)
     return tokens
 
 
 def _query(text: str, tokens: list[Token], parameters: Sequence[object], dialect: Dialect) -> exp.Query:
-    # A tree does not keep the order of its question marks, so they are numbered in the text.
-    marks = [t.start for t in tokens if t.text in ("?", "?::") and text[t.start] == "?"]
-    if marks and dialect == "duckdb":
-        pieces = [text[a + 1 : b] for a, b in zip([-1, *marks], [*marks, len(text)], strict=True)]
-        text = pieces[0] + "".join(f" ${n} {piece}" for n, piece in enumerate(pieces[1:], 1))
-        tokens = _tokens(text, dialect)
-    # Some inputs make the parser backtrack exponentially; a cap on the nodes it builds stops that.
-    parser = sqlglot.Dialect.get_or_raise(dialect).parser(max_nodes=2000 + 10 * len(tokens))
-    tree = parser.parse(tokens, text)[0]
-    if isinstance(tree, exp.Values):
-        tree = exp.select("*").from_(tree)
-    if not isinstance(tree, exp.Query):
-        raise QueryRefused(f"This is not a query. {_ONLY_QUERIES}")
-    _check_depth(tree)
-    bind_parameters(tree, parameters)
-    return as_duckdb(tree, dialect)
+    if (respelt := _respell(text, tokens, dialect)) != text:
+        text, tokens = respelt, sqlglot.tokenize(respelt, dialect)
+        tokens = [token for token in tokens if token.token_type is not TokenType.SEMICOLON]
+
+    def read() -> exp.Query:
+        # Some inputs make the parser backtrack exponentially; a cap on the nodes it builds stops that.
+        parser = sqlglot.Dialect.get_or_raise(dialect).parser(max_nodes=2000 + 10 * len(tokens))
+        tree = parser.parse(tokens, text)[0]
+        if isinstance(tree, exp.Values):
+            tree = exp.select("*").from_(tree)
+        if not isinstance(tree, exp.Query):
+            raise QueryRefused(f"This is not a query. {_ONLY_QUERIES}")
+        limits.check_tree(tree)
+        bind_parameters(tree, parameters)
+        return as_duckdb(tree, dialect)
+
+    return limits.with_enough_stack(tokens, read)
 
 
-def _check_depth(tree: Expr) -> None:
-    stack = [(tree, 0)]
-    while stack:
-        node, depth = stack.pop()
-        if depth > MAX_DEPTH:
-            raise _too_deep()
-        # Every pass treats a chain of ANDs or ORs as a list.
-        stack += [
-            (child, depth + (not isinstance(node, exp.Connector) or type(child) is not type(node)))
-            for child in node.iter_expressions()
-        ]
-
-
-def _too_deep() -> QueryRefused:
-    return QueryRefused(
-        f"The query is nested past the limit of {MAX_NESTING} brackets or {MAX_DEPTH} operations. Flatten it."
-    )
+def _respell(text: str, tokens: list[Token], dialect: Dialect) -> str:
+    """Writes differently the two things that a tree would lose."""
+    pieces, done, marks = [], 0, 0
+    for before, token in pairwise(tokens):
+        if dialect == "duckdb" and token.text in ("?", "?::") and text[token.start] == "?":
+            # The order of the question marks.
+            marks += 1
+            pieces += [text[done : token.start], f" ${marks} "]
+            done = token.start + 1
+        elif (before.token_type, token.token_type) == _INTERVAL and not re.fullmatch(r"[-\d. ]+", token.text):
+            # An interval's text, of which sqlglot reads only one number, and only the units that it knows.
+            pieces += [text[done : before.start], f"CAST({text[token.start : token.end + 1]} AS INTERVAL)"]
+            done = token.end + 1
+    return "".join([*pieces, text[done:]])
 
 
 def _syntax_message(error: sqlglot.errors.ParseError) -> str:
