@@ -1,0 +1,1 @@
+"""A server that speaks PostgreSQL's protocol, and is privsql's security boundary."""
