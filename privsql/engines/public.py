@@ -89,7 +89,12 @@ class PublicDatabase:
     def row(self, query: str) -> tuple[object, ...]:
         """The one row of a query."""
         with _analyst_errors():
-            return tuple(self._connection.execute(query).fetchall()[0])
+            rows = self._connection.execute(query).fetchmany(2)
+        if len(rows) != 1:
+            raise ProgrammingError(
+                "unnest() cannot stand for a value beside protected rows. Join to it in FROM."
+            )
+        return tuple(rows[0])
 
     def close(self) -> None:
         self._connection.close()

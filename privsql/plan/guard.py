@@ -131,6 +131,8 @@ class _Builder:
         node = bare(node)
         if isinstance(node, _LOGIC):
             return Guarded(self._logic(node), "BOOLEAN", bounds=(0, 1))
+        if isinstance(node, _SYNTAX):
+            raise _not_allowed(node)
         type_ = self.types[id(node)]
         if isinstance(node, exp.Column):
             facts = self.context.columns[node.name]
@@ -273,7 +275,7 @@ def _sample(type_: str) -> Expr:
 def _width(node: Expr, parts: list[Guarded]) -> float:
     total = sum(part.width for part in parts)
     if isinstance(node, exp.Replace | exp.RegexpReplace):
-        replacement = node.args["replacement"].find(exp.Literal)
+        replacement = (node.args.get("replacement") or exp.Null()).find(exp.Literal)
         return total * (1 + len(replacement.name if replacement else ""))
     if isinstance(node, exp.Pad):
         length = next((part.bounds[1] for part in parts[1:] if part.bounds), float("inf"))

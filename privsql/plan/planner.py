@@ -18,6 +18,7 @@ from privsql.plan.scope import PublicScope, Scope, plain_ids
 from privsql.plan.shape import Shape, unsupported_clause, unsupported_modifier
 from privsql.plan.sources import Correlation, from_items, plan_rows, renamed, unmatched_rows
 from privsql.policy import Policy
+from privsql.sql.parse import sqlglot_errors
 from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
 
 MAX_RELEASES = 64
@@ -28,7 +29,9 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
     context = Context(policy, schemas, public)
     tables = tuple(sorted({node.name for node in tree.find_all(exp.Table)} & schemas.keys()))
     public.declare(tables)
-    columns = public.describe(sql := to_sql(tree))
+    with sqlglot_errors():
+        sql = to_sql(tree)
+    columns = public.describe(sql)
     if returns_no_row(context, tree):
         return Plan((), to_sql(select([exp.Star()], tree).limit(0)), columns, ())
     if not any(map(context.is_protected, tables)):

@@ -86,7 +86,11 @@ def read_shape(scope: Scope, query: exp.Select) -> Shape:
         node = bare(node)
         if isinstance(node, exp.PositionalColumn):
             raise unsupported_clause("A column by its #number")
-        return items[int(node.name) - 1].copy() if isinstance(node, exp.Literal) and node.is_int else None
+        return (
+            items[int(node.name) - 1].copy()
+            if isinstance(node, exp.Literal) and node.is_int and 0 < int(node.name) <= len(items)
+            else None
+        )
 
     grouping = None
     if group := query.args.get("group"):

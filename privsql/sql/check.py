@@ -60,6 +60,8 @@ def _check_node(node: Expr) -> None:
         raise QueryRefused(
             "This PIVOT takes its columns from the data. Write one FILTER (WHERE ...) for each."
         )
+    if isinstance(node, exp.Order) and not node.this and isinstance(node.parent, exp.Func):
+        raise ProgrammingError("An ORDER BY inside a call follows an argument: first(x ORDER BY day)")
     # sqlglot writes these out unquoted, so their text could become SQL that no check has seen.
     unquoted = None
     if isinstance(node, exp.Var):
