@@ -22,12 +22,23 @@ ANALYSTS = (
 SUMS = "SELECT kind, sum(x), count(*) FROM t GROUP BY 1 ORDER BY 1"
 
 
-@pytest.fixture
-def policy(tmp_path):
+def write_files(tmp_path):
     rows = (f"{n},{'ab'[n % 2]},{n % 10},{'rare' if n < 20 else 'usual'},s{n}\n" for n in range(2000))
     (tmp_path / "t.csv").write_text("id,kind,x,town,secret\n" + "".join(rows))
     (tmp_path / "kinds.csv").write_text("kind,title\na,Apples\nb,Bread\n")
     return write_policy(tmp_path, TABLES, ANALYSTS)
+
+
+@pytest.fixture
+def policy(tmp_path):
+    return write_files(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    """One connection for the tests that must change nothing."""
+    with privsql.connect(write_files(tmp_path_factory.mktemp("untouched")), "ann") as connection:
+        yield connection
 
 
 @pytest.fixture
@@ -239,7 +250,7 @@ def test_too_few_people_give_null_and_a_notice(con):
         ("SELECT unnest(NULL) FROM t", "unnest() cannot"),
         ("SELECT count(f) FROM (SELECT first(x ORDER BY ALL) AS f FROM t GROUP BY id)", "not allowed"),
         ("SELECT regexp_replace(town, 'a') FROM t", "cannot be listed"),
-        (f"SELECT id FROM t GROUP BY id, {10**40}", "cannot be listed"),
+        (f"SELECT id FROM t GROUP BY id, {10**40}", "BIGNUM"),
         ("SELECT margin(x) FROM view", "margin"),
         ("SELECT margin(sum(x) / count(*)) FROM t", "takes one aggregate"),
         ("SELECT " + "(" * 65 + "1" + ")" * 65, "nested past the limit"),
@@ -258,7 +269,8 @@ def test_too_few_people_give_null_and_a_notice(con):
         ("EXPLAIN", "needs something"),
     ],
 )
-def test_bad_input_is_a_clear_error_and_costs_nothing(con, sql, says):
+def test_bad_input_is_a_clear_error_and_costs_nothing(untouched, sql, says):
+    con = untouched
     with pytest.raises(privsql.DatabaseError) as caught:
         con.execute(sql)
     assert says in str(caught.value)
