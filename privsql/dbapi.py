@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
@@ -15,13 +15,14 @@ from privsql.engines.duckdb import DuckDBEngine
 from privsql.errors import InterfaceError, NotSupportedError, ProgrammingError
 from privsql.gateway import Result, Session, check_analyst
 from privsql.policy import load_policy
-from privsql.results import data_frame, python_rows
+from privsql.results import Row, data_frame, python_rows
 from privsql.sql import types
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Row = tuple[Any, ...]
+_READ_AHEAD = 10_000
+"""Rows made into Python values at a time."""
 
 
 def connect(
@@ -95,7 +96,7 @@ class Cursor(_Closing):
 
     def _start(self, result: Result | None) -> None:
         self._result = result if result and result.columns is not None else None
-        self._rows: Iterator[Row] | None = None
+        self._ahead: deque[Row] = deque()
         self._fetched = 0
         self.notices: list[str] = list(result.notices) if result else []
         """What the last statement cost, and why any groups or cells are missing."""
@@ -118,7 +119,7 @@ class Cursor(_Closing):
         self._start(None)
         if not isinstance(sql, str):
             raise ProgrammingError(f"The statement must be a str, not {type(sql).__name__}.")
-        if isinstance(parameters, str | bytes | Mapping) or not isinstance(parameters, Iterable | None):
+        if isinstance(parameters, str | bytes | Mapping | Set) or not isinstance(parameters, Iterable | None):
             raise ProgrammingError("Pass the parameters as a list or a tuple, one for each ?.")
         self._start(self.connection._run(sql, () if parameters is None else list(parameters)))
         return self
@@ -132,23 +133,41 @@ class Cursor(_Closing):
         return next(iter(self.fetchmany(1)), None)
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
-        return self._fetch(self.arraysize if size is None else size)
+        size = self.arraysize if size is None else size
+        if size < 0:
+            raise ProgrammingError(f"fetchmany needs a size of 0 or more, not {size}.")
+        result = self._current()
+        start = self._fetched + len(self._ahead)
+        if size > len(self._ahead) and start < self.rowcount:
+            count = min(max(size - len(self._ahead), _READ_AHEAD), self.rowcount - start)
+            self._ahead += python_rows(result.rows.slice(start, count), result.columns or ())
+        rows = [self._ahead.popleft() for _ in range(min(size, len(self._ahead)))]
+        self._fetched += len(rows)
+        return rows
 
     def fetchall(self) -> list[Row]:
-        return self._fetch(None)
+        return self.fetchmany(max(self.rowcount, 0))
 
     def __iter__(self) -> Iterator[Row]:
-        return iter(self.fetchone, None)
+        return self
+
+    def __next__(self) -> Row:
+        if (row := self.fetchone()) is None:
+            raise StopIteration
+        return row
 
     def arrow(self) -> pa.Table:
         """The rows not yet fetched."""
         rows = self._current().rows.slice(self._fetched)
-        self._rows, self._fetched = iter(()), self.rowcount
+        self._ahead, self._fetched = deque(), self.rowcount
         return rows
 
     def df(self) -> pd.DataFrame:
         """The rows not yet fetched, with decimals as floats and dates as timestamps."""
-        return data_frame(self.arrow(), self._current().columns or ())
+        result = self._current()
+        frame = data_frame(result.rows.slice(self._fetched), result.columns or ())
+        self.arrow()  # only now, so that rows which do not convert can be fetched another way
+        return frame
 
     def setinputsizes(self, sizes: object) -> None:
         """Required by PEP 249, which lets it do nothing."""
@@ -157,14 +176,7 @@ class Cursor(_Closing):
         """Required by PEP 249, which lets it do nothing."""
 
     def close(self) -> None:
-        self._closed, self._result = True, None
-
-    def _fetch(self, size: int | None) -> list[Row]:
-        result = self._current()
-        self._rows = self._rows or python_rows(result.rows, result.columns or ())
-        rows = list(islice(self._rows, size))
-        self._fetched += len(rows)
-        return rows
+        self._closed, self._result, self._ahead = True, None, deque()
 
     def _current(self) -> Result:
         self._check_open()

@@ -1,66 +1,77 @@
-"""A result's Arrow table as Python rows or a DataFrame, with the types that DuckDB's own client gives."""
+"""A result's Arrow table as Python rows, a DataFrame or text.
+
+The rows go back through an empty DuckDB, so that every value is exactly what DuckDB's own client gives.
+"""
 
 from __future__ import annotations
 
-import datetime as dt
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 
+import duckdb
 import pyarrow as pa
 
+from privsql.engines.connection import cause
 from privsql.engines.public import Columns
 from privsql.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_BATCH = 10_000
+Row = tuple[Any, ...]
+
+# Arrow drops the length of the first and the offset of the second.
+_LOST_IN_ARROW = re.compile(r"\b(BIT|TIME WITH TIME ZONE)(?=$|[,)\[])")
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 
 
-def _timedelta(interval: Any) -> dt.timedelta:
-    return dt.timedelta(days=30 * interval.months + interval.days, microseconds=interval.nanoseconds // 1000)
-
-
-_CONVERSIONS: dict[str, Callable[[Any], object]] = {
-    "HUGEINT": int,
-    "UHUGEINT": int,
-    "INTERVAL": _timedelta,
-    "UUID": lambda value: UUID(str(value)),
-}
-
-
-def python_rows(table: pa.Table, columns: Columns) -> Iterator[tuple[Any, ...]]:
-    for batch in table.to_batches(_BATCH):
-        yield from zip(
-            *(_values(array, *column) for array, column in zip(batch.columns, columns, strict=True)),
-            strict=True,
-        )
-
-
-def _values(array: pa.Array, name: str, type_: str) -> list[Any]:
-    if type_ == "TIMESTAMP_NS":
-        array = array.cast(pa.timestamp("us"), safe=False)
-    convert = _CONVERSIONS.get(type_)
-    try:
-        values: list[Any] = array.to_pylist()
-        return [None if value is None else convert(value) for value in values] if convert else values
-    except (OverflowError, ValueError):
-        raise DataError(
-            f"{name} holds a value that Python's types cannot. CAST it to VARCHAR, or use arrow()."
-        ) from None
+def python_rows(table: pa.Table, columns: Columns) -> list[Row]:
+    with _relation(table, columns) as relation:
+        return relation.fetchall()
 
 
 def data_frame(table: pa.Table, columns: Columns) -> pd.DataFrame:
-    arrays = []
-    for array, (name, type_) in zip(table.columns, columns, strict=True):
-        if pa.types.is_decimal(array.type):
-            # By way of text, since Arrow's own cast is off in the last digit.
-            array = array.cast(pa.string()).cast(pa.float64())
-        elif type_ == "INTERVAL":
-            array = pa.array(_values(array, name, type_), pa.duration("us"))
-        arrays.append(array)
-    frame: pd.DataFrame = pa.Table.from_arrays(arrays, [str(n) for n in range(len(arrays))]).to_pandas(
-        date_as_object=False
-    )
-    return frame.set_axis([name for name, _ in columns], axis="columns")
+    with _relation(table, columns) as relation:
+        frame: pd.DataFrame = relation.df()
+        return frame
+
+
+def text_rows(table: pa.Table, columns: Columns) -> list[tuple[str | None, ...]]:
+    """Each value as SQL spells it."""
+    with _relation(table, columns, lambda value: value.cast(duckdb.sqltypes.VARCHAR)) as relation:
+        return relation.fetchall()
+
+
+def json_rows(table: pa.Table, columns: Columns) -> list[tuple[str | None, ...]]:
+    """Each value as JSON, in which NaN and Infinity are bare words."""
+    with _relation(table, columns, lambda value: duckdb.FunctionExpression("to_json", value)) as relation:
+        return relation.fetchall()
+
+
+@contextmanager
+def _relation(
+    table: pa.Table, columns: Columns, convert: Callable[[duckdb.Expression], duckdb.Expression] = lambda v: v
+) -> Iterator[duckdb.DuckDBPyRelation]:
+    for name, type_ in columns:
+        if _LOST_IN_ARROW.search(_QUOTED.sub("", type_)):
+            raise DataError(f"{name} is of type {type_}, which privsql cannot return. CAST it to VARCHAR.")
+    try:
+        with _converter().cursor() as cursor:
+            values = [
+                convert(duckdb.ColumnExpression(f"c{n}").cast(cursor.sqltype(type_))).alias(name)
+                for n, (name, type_) in enumerate(columns)
+            ]
+            numbered = table.rename_columns([f"c{n}" for n in range(len(columns))])
+            yield cursor.from_arrow(numbered).select(*values)
+    except (duckdb.Error, OverflowError) as error:
+        raise DataError(f"A value cannot be returned: {cause(error)}. CAST its column to VARCHAR.") from None
+
+
+@cache
+def _converter() -> duckdb.DuckDBPyConnection:
+    # It lives as long as the process, and with no threads of its own it survives a fork.
+    connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
