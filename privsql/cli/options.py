@@ -1,0 +1,16 @@
+"""The arguments that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")]
+FormatOption = Annotated[Format, typer.Option("--format", "-f", help="How to write the rows.")]
