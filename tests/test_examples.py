@@ -1,0 +1,118 @@
+"""The examples, and the code in the README and the front ends' docs, run on the demo's files."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import privsql
+from privsql.cli.app import app
+from privsql.cli.demo import write_clinic
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.privsql"))
+    write_clinic(folder / "privsql-demo")
+    privsql.publish(folder / "privsql-demo" / "clinic.yaml")
+    return folder
+
+
+@pytest.fixture
+def demo(prepared, monkeypatch):
+    monkeypatch.chdir(prepared)
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
+    assert found
+    return found
+
+
+def command(line):
+    """Runs `privsql ...` or `echo ... | privsql ...`."""
+    words = shlex.split(line)
+    piped = words[1] if words[0] == "echo" else None
+    result = CliRunner().invoke(app, words[words.index("privsql") + 1 :], input=piped, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_every_example_has_a_test():
+    scripts = [path for path in (ROOT / "examples").iterdir() if path.suffix in (".py", ".sh")]
+    assert scripts
+    assert [path.name for path in scripts if f"test_{path.stem}" not in globals()] == []
+
+
+def test_monthly_report(demo):
+    runpy.run_path("examples/monthly_report.py")
+    report = pd.read_csv("report.csv").dropna()  # noise can, rarely, make up a NULL group
+    assert len(report) == 12
+    assert (report.visits > report.visits_margin).all()
+
+
+def test_spend_wisely(demo, capsys):
+    last = runpy.run_path("examples/spend_wisely.py")
+    assert last["margin"] <= last["GOOD_ENOUGH"]
+    first_run = capsys.readouterr().out
+    runpy.run_path("examples/spend_wisely.py")
+    assert capsys.readouterr().out == first_run
+
+
+def test_dataframe(demo, capsys):
+    runpy.run_path("examples/dataframe.py")
+    out = capsys.readouterr().out
+    assert "Engineering" in out
+    assert "Board" not in out
+
+
+def test_share_extract(demo):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "examples/share_extract.sh"], env=os.environ | {"PATH": path}, check=True)
+    extract = pd.read_csv("extract.csv")
+    assert len(extract) > 10_000
+    assert (extract.age_min <= extract.age_max).all()
+
+
+def test_the_readme_s_command(demo):
+    line, header, *_ = blocks("README.md", "console")[0].splitlines()
+    shown, _, *rows = command(line).splitlines()
+    assert shown.split() == header.split()
+    assert [row.split()[2] for row in rows[:2]] == ["±", "±"]
+
+
+def test_the_readme_s_own_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("shop.yaml").write_text(blocks("README.md", "yaml")[0])
+    pd.DataFrame({"customer_id": [*range(5000)] * 2, "amount": 12.5}).to_csv("orders.csv", index=False)
+    names = {}
+    exec(blocks("README.md", "python")[0], names)
+    assert "This cost epsilon 0.5" in names["cursor"].notices[-1]
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked >= {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_commands_in_the_docs(demo):
+    for line in "".join(blocks("docs/cli.md", "sh")).splitlines():
+        assert command(line)
+
+
+@pytest.mark.filterwarnings("ignore:pandas only supports SQLAlchemy")
+def test_the_python_in_the_docs(demo, capsys):
+    exec("".join(blocks("docs/python.md", "python")), {})
+    out = capsys.readouterr().out
+    assert all(text in out for text in ("This cost epsilon 0.2", "private", "is protected", "cohort kept 20"))
