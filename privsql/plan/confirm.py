@@ -18,7 +18,7 @@ from privsql.sql.trees import Expr, call, select, to_sql
 
 _PLANNER_FUNCTIONS = {
     *("isfinite", "row", "list", "list_aggregate", "count", "count_star", "count_if", "bool_and", "bool_or"),
-    *("min", "max", "sum", "avg", "first", "last", "row_number", "rank", "dense_rank", "percent_rank"),
+    *("min", "max", "sum", "avg", "arbitrary", "last", "row_number", "rank", "dense_rank", "percent_rank"),
     *("cume_dist", "ntile", "lag", "lead", "first_value", "last_value", "nth_value", "!~~", "!~~*"),
 }
 _allowed_functions: set[str] = set()

@@ -44,7 +44,7 @@ def _longhand(node: Expr) -> Expr | None:
         case exp.Case() if node.this:
             ifs = [exp.If(this=_equal(node.this, i.this), true=i.args["true"]) for i in node.args["ifs"]]
             return exp.Case(ifs=ifs, default=node.args.get("default"))
-        case exp.Try():
+        case exp.Try() if not is_constant(node):
             return exp.Paren(this=node.this)
     return None
 
@@ -55,7 +55,9 @@ def _compare(comparison: type[exp.Binary], left: Expr, right: Expr) -> Expr:
 
 def _equal(left: Expr, right: Expr) -> Expr:
     if isinstance(left, exp.Tuple) and isinstance(right, exp.Tuple):
-        return all_of(map(_equal, left.expressions, right.expressions))
+        # Inside a row, DuckDB takes NULL to equal NULL.
+        pairs = zip(left.expressions, right.expressions, strict=False)
+        return all_of(_compare(exp.NullSafeEQ, one, other) for one, other in pairs)
     return _compare(exp.EQ, left, right)
 
 
