@@ -44,11 +44,13 @@ def exact_aggregate(scope: Scope, found: Call) -> Exact:
     values = found.arguments[:1] if name in _QUANTILES else found.arguments
     if name in ("bool_and", "bool_or", "count_if"):
         values = [types.cast(value.copy(), "BOOLEAN") for value in values]
-    ids = lower(scope, values)
+    is_row = name == "count" and found.distinct and len(values) == 1 and isinstance(values[0], exp.Tuple)
+    ids = [lower_row(scope, values[0])] if is_row else lower(scope, values)
     kept = [types.cast(found.filter.copy(), "BOOLEAN")] if found.filter else []
     conditions: list[Expr] = [column(id_) for id_ in lower(scope, kept)]
-    if name == "count" and not ids:
-        return Exact(_filtered(call("count_star"), conditions), ColumnFacts("BIGINT"))
+    if name == "count" and len(ids) <= 1:
+        counted = call("count", _argument(found, ids[0])) if ids else call("count_star")
+        return Exact(_filtered(counted, conditions), ColumnFacts("BIGINT"))
     if name == "any_value" and not found.order:
         name = "min"
     if name in _PICKS and len(ids) == 1 + name.startswith("arg_") and not found.distinct:
@@ -57,9 +59,9 @@ def exact_aggregate(scope: Scope, found: Call) -> Exact:
         raise _unsupported(found)
 
     value, type_ = column(ids[0]), context.type_of(ids[0])
-    argument = exp.Distinct(expressions=[value.copy()]) if found.distinct else value.copy()
+    argument = _argument(found, ids[0])
     fractions = [exp.Literal.number(repr(fraction(scope, node))) for node in found.arguments[1:]]
-    safe = {"count", "count_if", "bool_and", "bool_or"}
+    safe = {"count_if", "bool_and", "bool_or"}
     safe |= {"min", "max"} if type_ != "INTERVAL" else set()
     safe |= {"sum", "avg"} if types.sums_exactly(type_) or type_ == "BOOLEAN" else set()
     known = name in _LISTED or (name in _QUANTILES and not any(key.args.get("desc") for key in found.order))
@@ -91,8 +93,13 @@ def _pick(scope: Scope, found: Call, ids: list[str], conditions: list[Expr]) -> 
             f"Give it one: {name}(x ORDER BY day)"
         )
     value = _sorted(column(ids[0]), [*order, *tie_breakers(scope.context, ids[0])])
-    picked = call("last" if name == "last" else "first", value)
+    # `arbitrary` is `first` by a name that does not mean first_value in a window.
+    picked = call("last" if name == "last" else "arbitrary", value)
     return Exact(_filtered(picked, conditions), scope.context.columns[ids[0]])
+
+
+def _argument(found: Call, id_: str) -> Expr:
+    return exp.Distinct(expressions=[column(id_)]) if found.distinct else column(id_)
 
 
 def _sorted(argument: Expr, keys: Sequence[Expr]) -> Expr:
@@ -124,6 +131,11 @@ def fraction(scope: Scope, node: Expr) -> float:
         f"A quantile of protected rows takes one constant from 0 to 1, since {show(node)[:40]} could make it fail. "
         "For several, write one call each: quantile_cont(x, 0.25), quantile_cont(x, 0.75)"
     )
+
+
+def lower_row(scope: Scope, row: Expr) -> str:
+    """For COUNT(DISTINCT (a, b)), the only place where several values travel as one."""
+    return scope.define(call("row", *map(column, lower(scope, row.expressions))), ColumnFacts("STRUCT"))
 
 
 def lower_order(scope: Scope, order: Sequence[exp.Ordered]) -> list[Expr]:

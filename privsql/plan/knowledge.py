@@ -12,7 +12,7 @@ from privsql.sql import types
 from privsql.sql.parameters import literal
 from privsql.sql.trees import Expr, bare, call, column, function_name, operand, rewrite, terms
 
-_PICKS = {"min", "max", "first", "last", "lag", "lead", "first_value", "last_value", "nth_value"}
+_PICKS = {"min", "max", "arbitrary", "last", "lag", "lead", "first_value", "last_value", "nth_value"}
 _MONOTONE = (exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Try, exp.TimeToUnix)
 _MONOTONE_IN_FIRST = (exp.Div, exp.IntDiv, exp.Floor, exp.Ceil, exp.Round, exp.Trunc)
 

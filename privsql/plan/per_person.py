@@ -70,7 +70,7 @@ def group_by(scope: Scope, keys: Sequence[str], aggregates: dict[str, Expr]) -> 
     gone = inner - set(kept)
     one_each = not scope.pinned and set(keys) <= rows.per_person
     per_person = (rows.per_person - gone) | (set(aggregates) if one_each else set())
-    scope.single |= not keys
+    scope.single |= set(keys) <= rows.per_person | scope.tied
     scope.regroup(
         replace(
             rows,

@@ -16,7 +16,7 @@ from privsql.plan.ownership import Relation, cannot_list, scan
 from privsql.plan.releases import release_select
 from privsql.plan.scope import PublicScope, Scope, plain_ids
 from privsql.plan.shape import Shape, unsupported_clause, unsupported_modifier
-from privsql.plan.sources import Correlation, from_items, plan_rows, renamed, unmatched_rows
+from privsql.plan.sources import Correlation, from_items, lateral, plan_rows, renamed, unmatched_rows
 from privsql.policy import Policy
 from privsql.sql.parse import sqlglot_errors
 from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
@@ -114,7 +114,7 @@ def _source(context: Context, item: Expr) -> Expr | Relation:
         planned = _query(context, item, None)
         return renamed(planned, item.alias_column_names) if isinstance(planned, Relation) else planned
     if not (isinstance(item, exp.Table) and isinstance(item.this, exp.Identifier)):
-        raise unsupported_clause("A lateral subquery or UNNEST")
+        raise lateral()
     relation = scan(context, item.name) if context.is_protected(item.name) else _cte(context, item.name)
     if isinstance(relation, Relation):
         _refuse_modifiers(context, item, relation)
@@ -155,16 +155,18 @@ def _select(
     shape, correlations = plan_rows(scope, query, sources)
     if shape.grouping and (len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys)):
         return _release(scope, shape, correlations)
-    if scope.spine and (shape.grouping or shape.qualify or not shape.distinct):
-        raise unmatched_rows(scope.rows.name)
+    if scope.spine:
+        if shape.grouping or shape.qualify or not shape.distinct:
+            raise unmatched_rows(scope.rows.name)
+        return _release_distinct(scope, shape)
     if shape.grouping:
         shape = per_person.group(scope, shape)
     shape = per_person.project(scope, shape)
     ids = plain_ids(shape.items)
     per_person.check_grouped(scope, ids)
     if shape.distinct:
-        if not per_person.is_per_person(scope, shape.items) or scope.spine:
-            return _release(scope, replace(shape, grouping=[shape.items], distinct=False), [])
+        if not per_person.is_per_person(scope, shape.items):
+            return _release_distinct(scope, shape)
         per_person.group_by(scope, per_person.lower_keys(scope, shape.items), {})
     per_person.limit(scope, shape)
     rows = (
@@ -177,6 +179,10 @@ def _release(scope: Scope, shape: Shape, correlations: Sequence[Correlation]) ->
     query = release_select(scope, shape, correlations)
     parent = scope.parent
     return query if isinstance(parent, Scope) else _with_public_subqueries(scope.context, query, parent)
+
+
+def _release_distinct(scope: Scope, shape: Shape) -> exp.Select:
+    return _release(scope, replace(shape, grouping=[shape.items], distinct=False), [])
 
 
 def _with_public_subqueries(context: Context, query: exp.Select, parent: PublicScope | None) -> exp.Select:
@@ -208,8 +214,10 @@ def _set_operation(
             chain = chain.this
     left, right = (_query(context, side, parent) for side in (node.this, node.expression))
     if not isinstance(left, Relation) or not isinstance(right, Relation):
-        node.set("this", _public(context, left))
-        node.set("expression", _public(context, right))
+        for name, side in (("this", left), ("expression", right)):
+            if isinstance(side, Relation) and distinct_union:
+                side = _select_all(context, side, distinct=exp.Distinct())
+            node.set(name, _public(context, side))
         return node
     if node.args.get("by_name"):
         raise unsupported_clause("BY NAME")
@@ -217,11 +225,15 @@ def _set_operation(
         rows = unions.union_all(context, left, right)
     else:
         rows = unions.compare_sets(Scope(context, None, _query), node, left, right)
-    ending = select([exp.Star()], exp.Subquery(this=exp.select("1")))
-    ending.set("distinct", exp.Distinct() if distinct_union else None)
-    for name in ("order", "limit", "offset"):
-        ending.set(name, node.args.get(name))
-    return _select(context, ending, [renamed(rows, [])], None)
+    endings = {name: node.args.get(name) for name in ("order", "limit", "offset")}
+    return _select_all(context, rows, distinct=exp.Distinct() if distinct_union else None, **endings)
+
+
+def _select_all(context: Context, rows: Relation, **clauses: Expr | None) -> exp.Query | Relation:
+    query = select([exp.Star()], exp.Subquery(this=exp.select("1")))
+    for name, value in clauses.items():
+        query.set(name, value)
+    return _select(context, query, [renamed(rows, [])], None)
 
 
 def _public(context: Context, planned: exp.Query | Relation) -> exp.Query:

@@ -28,6 +28,7 @@ from privsql.sql.trees import (
     all_of,
     bare,
     call,
+    clause,
     column,
     function_name,
     named,
@@ -80,9 +81,7 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
     def read(name: str) -> Expr:
         return call("max", column(name)) if correlations else column(name)
 
-    results: dict[Expr, Expr] = (
-        {} if correlations else {k: column(f"__key{n}") for n, k in enumerate(keys) if not is_constant(k)}
-    )
+    results = {key: read(f"__key{n}") for n, key in enumerate(keys) if not is_constant(key)}
     results |= {grouping: column(f"__set{n}") for n, grouping in enumerate(groupings)}
     for node, reading in statistics.readings.items():
         n = statistics.all.index(reading.statistic)
@@ -103,8 +102,8 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
             exp.EQ(this=column(f"__key{keys.index(c.inner)}"), expression=operand(c.outer_as_written.copy()))
             for c in correlations
         ]
-        having = query.args.get("where")
-        query.set("having", exp.Having(this=having.this) if having else None)
+        having = [*terms(clause(query, "where")), *([call("count_star") > 0] if shape.keys else [])]
+        query.set("having", exp.Having(this=all_of(having)) if having else None)
         query.set("where", exp.Where(this=all_of(lookups)))
     elif any(isinstance(node, exp.Query) for part in shape.after_grouping for node in own_nodes(part)):
         _name_keys_for_subqueries(scope, keys, query)

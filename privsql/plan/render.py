@@ -121,8 +121,11 @@ class Renderer:
     def _subquery(self, node: Apply) -> Expr:
         if node.value is None:
             return exp.Exists(this=self.select(node.subquery, []))
-        values = exp.Subquery(this=self.select(node.subquery, [column(node.value)]))
-        return values if node.operand is None else exp.In(this=column(node.operand), query=values)
+        values = self.select(node.subquery, [column(node.value)])
+        if node.operand is not None:
+            return exp.In(this=column(node.operand), query=exp.Subquery(this=values))
+        # There is one row at most. Should the proof of that be wrong, min() still cannot fail.
+        return exp.Subquery(this=select([call("min", column(node.value))], values))
 
 
 def _computed(node: Extend | Group | Window, ids: list[str]) -> list[Expr]:

@@ -85,6 +85,8 @@ class Scope:
         """Whether this is a subquery whose rows all belong to the person of the enclosing row."""
         self.single = False
         """Whether a pinned subquery has at most one row."""
+        self.tied: set[str] = set()
+        """The columns that a pinned subquery equates with the enclosing row's."""
         self.spine: Node | None = None
         """The public side of `public LEFT JOIN owned`, while `rows` holds the matched rows alone."""
         self.unmatched_nulls: set[str] = set()
@@ -108,6 +110,9 @@ class Scope:
         """A copy with ids for names and with no needless brackets. Subqueries are left as they are."""
 
         def meaning(node: Expr) -> Expr | None:
+            method = isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier)
+            if method or isinstance(node, exp.Columns | exp.PositionalColumn):
+                raise _not_a_column(node)
             if not isinstance(node, exp.Column):
                 return None
             alias = None if node.table else self.aliases.get(node.name.lower())
@@ -117,10 +122,7 @@ class Scope:
                 return operand(alias.copy())
             found = found or (self.parent.find(node) if self.parent and not node.db else None)
             if found is None:
-                raise QueryRefused(
-                    f"{show(node)[:80]} is not a plain column of the tables in this FROM clause, and only those "
-                    "can be used with protected rows. Name a column, and join what a subquery needs."
-                )
+                raise _not_a_column(node)
             return found
 
         resolved = exp.Paren(this=rewrite(expression, meaning))
@@ -172,6 +174,13 @@ class Scope:
     def person(self) -> tuple[str, ...]:
         """What to add to each GROUP BY and PARTITION BY, so that a wrong proof cannot mix two people."""
         return () if self.pinned or self.rows.person is None else (self.rows.person,)
+
+
+def _not_a_column(node: Expr) -> QueryRefused:
+    return QueryRefused(
+        f"{show(node)[:80]} is not a plain column of the tables in this FROM clause, so there is no telling whose "
+        "data it reads. Name each column, call functions as f(x), and join what a subquery needs."
+    )
 
 
 def in_order(expressions: Iterable[Expr]) -> list[Expr]:

@@ -1,7 +1,8 @@
 """Plans the FROM and WHERE clauses of a SELECT that meets private rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from sqlglot import exp
 
@@ -9,7 +10,7 @@ from privsql.errors import QueryRefused
 from privsql.plan.constants import refuse_volatile
 from privsql.plan.context import Context, show
 from privsql.plan.guard import COMPARISONS, guard, guard_condition
-from privsql.plan.joins import Item, across_people, join, join_nodes, prove_one_person
+from privsql.plan.joins import Item, across_people, equated_columns, join, join_nodes, prove_one_person
 from privsql.plan.ownership import Relation, public_input, scan
 from privsql.plan.relations import JoinKind, ids_in, outputs
 from privsql.plan.scope import Name, Scope, in_order
@@ -44,44 +45,65 @@ def plan_rows(
 ) -> tuple[Shape, list[Correlation]]:
     """Set `scope.rows` to the rows that pass WHERE. `sources` holds FROM's items, already planned."""
     context = scope.context
-    items, conditions = _read_from(scope, query, sources)
+    items, on = _read_from(scope, query, sources)
     shape = read_shape(scope, query)
     written = {scope.resolve(term): term for term in terms(clause(query, "where"))}
-    conditions = in_order(
-        term
-        for condition in (*conditions, *written)
-        for term in (*terms(condition), *_in_every_branch(condition))
-    )
-    guarded = {c: guard_condition(context, c) for c in conditions if not has_subquery(c)}
-
-    def plain() -> list[Expr]:
-        return [term for parts in guarded.values() for term in parts]
-
+    items, conditions = _inner_where_matched(context, items, [*on, *written])
     outer = scope.parent.rows if isinstance(scope.parent, Scope) else None
-    first = next((n for n, item in enumerate(items) if item.rows.person), None)
-    if first is not None and items[first].kind != "inner" and outer is None:
-        if not any(
-            is_null_without(context, c, outputs(items[first].rows.node), or_false=True) for c in guarded
-        ):
-            _check_spine(items, first, conditions)
-            scope.spine = join_nodes(items[:first], plain(), None)
-            scope.unmatched_nulls = set().union(*(outputs(i.rows.node) for i in items if i.rows.person))
-        guarded[exp.true()] = [*guarded.get(exp.true(), []), *items[first].conditions]
+    first = next((n for n, item in enumerate(items) if item.rows.person), 0)
+    if items[first].kind != "inner" and outer is None:
+        _set_spine(scope, items, first, conditions)
+        conditions += items[first].conditions
         items[first] = Item(items[first].rows)
-    scope.pinned = prove_one_person(context, items, plain(), outer)
+    items = [_guarded(context, item) for item in items]
+    conditions = in_order(term for c in conditions for term in (*terms(c), *_in_every_branch(c)))
+    guarded = {c: guard_condition(context, c) for c in conditions if not has_subquery(c)}
+    scope.pinned = prove_one_person(context, items, [*chain(*guarded.values())], outer)
 
+    own = set().union(*(outputs(item.rows.node) for item in items))
     correlations = []
-    if not scope.pinned:
-        own = set().union(*(outputs(item.rows.node) for item in items))
-        for condition in [c for c in guarded if not ids_in(c) <= own]:
-            correlation = _correlation(condition, written.get(condition), own)
-            if correlation is None or shape.grouping != [[]] or scope.spine:
-                raise across_people(outer, items[first or 0].rows) if outer else _bad_correlation(condition)
-            correlations.append(correlation)
-            del guarded[condition]
-    scope.rows, scope.single = join(context, items, plain(), outer if scope.pinned else None)
+    for condition in [] if scope.pinned else [c for c in guarded if not ids_in(c) <= own]:
+        correlation = _correlation(condition, written.get(condition), own)
+        if correlation is None or scope.spine:
+            raise across_people(outer, items[first].rows) if outer else _bad_correlation(condition)
+        correlations.append(correlation)
+        del guarded[condition]
+    one_group = len(shape.grouping or []) == 1 and set(shape.keys) <= {c.inner for c in correlations}
+    if correlations and not one_group:
+        tie = correlations[0].inner.eq(correlations[0].outer)
+        raise across_people(outer, items[first].rows) if outer else _bad_correlation(tie)
+
+    plain = [*chain(*guarded.values())]
+    pairs = (equated_columns(context, condition) or () for condition in plain)
+    scope.tied = {id_ for pair in pairs if not own.issuperset(pair) for id_ in pair}
+    scope.rows, scope.single = join(context, items, plain, outer if scope.pinned else None)
+    scope.single |= not sources
     filter_rows(scope, [condition for condition in conditions if has_subquery(condition)])
     return shape, correlations
+
+
+def _inner_where_matched(
+    context: Context, items: list[Item], conditions: list[Expr]
+) -> tuple[list[Item], list[Expr]]:
+    """A left join is an inner one if some condition fails wherever it did not match."""
+    for n, item in reversed(list(enumerate(items))):
+        if item.kind == "left" and _rejects(context, conditions, outputs(item.rows.node)):
+            items[n] = Item(item.rows)
+            conditions += item.conditions
+    return items, conditions
+
+
+def _rejects(context: Context, conditions: Iterable[Expr], nulls: set[str]) -> bool:
+    return any(is_null_without(context, condition, nulls, or_false=True) for condition in conditions)
+
+
+def _guarded(context: Context, item: Item) -> Item:
+    if any(map(has_subquery, item.conditions)):
+        raise QueryRefused(
+            "The ON clause of an outer join on protected rows cannot hold a subquery, since it would run for "
+            "each pair of rows. Filter that side in a subquery or CTE of its own, and join to that."
+        )
+    return replace(item, conditions=tuple(t for c in item.conditions for t in guard_condition(context, c)))
 
 
 def is_null_without(context: Context, expression: Expr, ids: set[str], *, or_false: bool = False) -> bool:
@@ -106,7 +128,7 @@ def is_null_without(context: Context, expression: Expr, ids: set[str], *, or_fal
 def _read_from(
     scope: Scope, query: exp.Select, sources: Sequence[Expr | Relation]
 ) -> tuple[list[Item], list[Expr]]:
-    """Fills in the scope's names. Gives the items, and the conditions of the inner joins."""
+    """Fills in the scope's names. Gives the items, not yet guarded, and the conditions of the inner joins."""
     if len(sources) > MAX_RELATIONS:
         raise QueryRefused(
             f"A FROM clause on protected rows can join at most {MAX_RELATIONS} relations. Split it."
@@ -134,17 +156,10 @@ def _read_from(
         if kind == "inner":
             items.append(Item(rows))
             conditions += on
-            continue
-        if any(map(has_subquery, on)):
-            raise QueryRefused(
-                "The ON clause of an outer join on protected rows cannot hold a subquery, since it would run for "
-                "each pair of rows. Filter that side in a subquery or CTE of its own, and join to that."
-            )
-        guarded = tuple(term for condition in on for term in guard_condition(scope.context, condition))
-        if link.side == "RIGHT":
-            items = [Item(rows), Item(items[0].rows, "left", guarded)]
+        elif link.side == "RIGHT":
+            items = [Item(rows), Item(items[0].rows, "left", tuple(on))]
         else:
-            items.append(Item(rows, kind, guarded))
+            items.append(Item(rows, kind, tuple(on)))
     return items, conditions
 
 
@@ -157,7 +172,7 @@ def _as_relation(context: Context, source: Expr) -> Relation:
     rows = exp.select("*").from_(source.copy())
     refuse_volatile(context.complete(rows))
     if not context.binds(rows):
-        raise unsupported_clause("A lateral subquery or UNNEST")
+        raise lateral()
     return public_input(context, rows, source.alias_or_name)
 
 
@@ -213,11 +228,25 @@ def _in_every_branch(condition: Expr) -> list[Expr]:
     return [term for term in first if all(term in branch for branch in others)] if others else []
 
 
-def _check_spine(items: Sequence[Item], first: int, conditions: Sequence[Expr]) -> None:
+def _set_spine(scope: Scope, items: Sequence[Item], first: int, conditions: Sequence[Expr]) -> None:
+    """For `public LEFT JOIN owned`, where `first` is the owned item's place."""
+    context = scope.context
     public = set().union(*(outputs(item.rows.node) for item in items[:first]))
     only_left = all(item.kind == "left" for item in items[first:])
     if not only_left or any(has_subquery(c) or not ids_in(c) <= public for c in conditions):
         raise unmatched_rows(items[first].rows.name)
+    guarded = [term for condition in conditions for term in guard_condition(context, condition)]
+    scope.spine = join_nodes([_guarded(context, item) for item in items[:first]], guarded, None)
+    for item in items[first:]:
+        if item.rows.person or _rejects(context, item.conditions, scope.unmatched_nulls):
+            scope.unmatched_nulls |= outputs(item.rows.node)
+
+
+def lateral() -> QueryRefused:
+    return QueryRefused(
+        "A FROM item that is computed from protected rows (LATERAL, UNNEST, VALUES) is not supported, since it could "
+        "multiply them. Put a correlated subquery in the select list, or join a subquery that is grouped by the key."
+    )
 
 
 def unmatched_rows(name: str) -> QueryRefused:

@@ -10,13 +10,14 @@ from sqlglot import exp
 from privsql.errors import QueryRefused
 from privsql.plan.calls import Call, read_call
 from privsql.plan.constants import is_constant
-from privsql.plan.context import ColumnFacts, show
-from privsql.plan.exact import fraction
+from privsql.plan.context import show
+from privsql.plan.exact import fraction, lower_row
+from privsql.plan.knowledge import Knowledge
 from privsql.plan.model import COUNTS, ORDER_STATISTICS, Kind, Operand, Statistic
 from privsql.plan.scope import Scope
 from privsql.plan.subqueries import lower, without_subqueries
 from privsql.sql import types
-from privsql.sql.trees import Expr, all_of, bare, call, column, operand
+from privsql.sql.trees import Expr, all_of, bare, call, column, function_name, operand
 from privsql.sql.types import cast
 
 _DAY = 86_400
@@ -39,12 +40,17 @@ class Reading:
     statistic: Statistic
     type: str
     in_days: bool
+    in_months: bool = False
+    """Whether an interval is spelt in years and months, as an age is."""
 
     def value(self, number: Expr) -> Expr:
         if self.type in types.TEMPORAL:
             micros = cast(exp.Mul(this=operand(number), expression=exp.Literal.number(10**6)), "BIGINT")
-            number = call("to_microseconds" if self.type == "INTERVAL" else "make_timestamp", micros)
-        return cast(number, self.type)
+            number = call("make_timestamp", micros)
+        if self.type == "INTERVAL":
+            # A difference has its whole days apart from its hours, as extract(day FROM ...) expects.
+            number = exp.Sub(this=number, expression=call("make_timestamp", exp.Literal.number(0)))
+        return cast(call("normalized_interval", number) if self.in_months else number, self.type)
 
     def margin(self, number: Expr) -> Expr:
         return (
@@ -109,7 +115,12 @@ class Statistics:
         operands = tuple(self._number(numbers[n], value_types[n], conditions) for n in wanted)
         if kind == "quantile_cont" and name == "median" and type_ in ("BOOLEAN", "DATE"):
             kind = "quantile_disc"
-        return Reading(Statistic(kind, operands, share, label), type_, value_types == ["DATE"])
+        in_months = type_ == "INTERVAL" and self._is_age(values[0])
+        return Reading(Statistic(kind, operands, share, label), type_, value_types == ["DATE"], in_months)
+
+    def _is_age(self, value: Expr) -> bool:
+        whole = Knowledge.of(self.scope.context, self.scope.rows.node).expand(value)
+        return any(function_name(node) == "age" for node in whole.walk())
 
     def _count(self, found: Call, label: str) -> Statistic:
         scope, conditions = self.scope, [found.filter] if found.filter else []
@@ -135,11 +146,12 @@ class Statistics:
                 kind, (self._operand(exp.true(), conditions),) if conditions else (), label=label
             )
         if isinstance(value, exp.Tuple):
-            row: Expr = call("row", *map(column, lower(scope, parts)))
+            row = lower_row(scope, value)
             if conditions:
                 (wanted,) = lower(scope, [cast(conditions[0], "BOOLEAN")])
-                row = exp.Case(ifs=[exp.If(this=column(wanted), true=row)])
-            return Statistic(kind, (self._register(scope.define(row, ColumnFacts("STRUCT"))),), label=label)
+                kept = exp.Case(ifs=[exp.If(this=column(wanted), true=column(row))])
+                row = scope.define(kept, scope.context.columns[row])
+            return Statistic(kind, (self._register(row),), label=label)
         (type_,) = scope.context.types([value])
         if kind == "count" and types.is_number(type_):
             # The same operand as a sum of it has, so that AVG can share both.
@@ -180,6 +192,10 @@ class Statistics:
 
 
 def _as_number(value: Expr, type_: str) -> Expr:
+    if type_ == "INTERVAL":
+        # Intervals are compared and averaged with years of 360 days, but epoch() counts 365.25.
+        surplus = exp.Year(this=value.copy()) * int(5.25 * _DAY)
+        return exp.Sub(this=exp.TimeToUnix(this=value), expression=surplus)
     if type_ in types.TEMPORAL:
         return exp.TimeToUnix(this=value)
     return value if types.is_number(type_) else cast(value, "INTEGER")

@@ -54,6 +54,8 @@ def _window(scope: Scope, window: Expr, ordinal: str) -> Exact:
         )
     order = lower_order(scope, window.args["order"].expressions if window.args.get("order") else [])
     found = read_call(window.this)
+    if found.name in ("first", "last") and not found.order:
+        found = replace(found, name=f"{found.name}_value")
     spec = window.args.get("spec")
     frame = spec.text("kind").upper() if spec else "RANGE"
     by_position = found.name in _POSITIONS or (frame == "ROWS" and found.name not in _RANKS)

@@ -42,7 +42,9 @@ CONDITIONS = """{K} OP {=K}; {K} OP {=K}; {=K} OP {K}; {K} OP {K}; {K} IS NULL; 
     {K} BETWEEN {<K} AND {>K}; {K} NOT BETWEEN {=K} AND {=K}; {K} IS DISTINCT FROM {K}; {K} >= {<K}; {K} <= {>K};
     {int} OP {decimal}; {float} OP {int}; {date} OP {moment}; {text} LIKE 'a%'; {text} NOT ILIKE '%b%'; {bool};
     {bool} IS NOT TRUE; {int} < 4.5 AND {int} > -1.5; {int} IN (1, 2.0, 2.5); {fuzzy} > 1.2345;
-    {date} >= '2024-01-01'; {moment} < DATE '2024-02-01'; {?} OR {?}; {?} OR {?}; {?} AND {?}; NOT {?}"""
+    {date} >= '2024-01-01'; {moment} < DATE '2024-02-01'; ({K}, {int}) = ({K}, {int});
+    ({K}, {text}) IN (({=K}, {=text}), ({=K}, NULL)); {moment} - {moment} > INTERVAL 5 DAY;
+    {K} = {=K} OR {K} = {=K}; {?} OR {?}; {?} OR {?}; {?} AND {?}; NOT {?}"""
 
 ACROSS_PEOPLE = {
     "count": "count(*):int; count(*):int; count({K}):int; count_if({?}):int; count(1):int",
@@ -60,6 +62,7 @@ ACROSS_PEOPLE = {
 """Each form ends with its result's kind. A `last` one goes into nothing else: it may be NaN, or rounded."""
 
 WITHIN_A_PERSON = """count(*):int; count(*):int; count({K}):int; count(DISTINCT {K}):int; sum({int}):int;
+    count(DISTINCT ({K}, {text})):int; min({date}):date; max({moment}):moment;
     sum({decimal}):decimal; sum({float}):float; sum(DISTINCT {int}):int; avg({N}):fuzzy; min({K}):K; max({K}):K;
     bool_or({?}):bool; bool_and({?}):bool; count_if({?}):int; median({float}):float; quantile_disc({O}, 0.5):O;
     stddev_pop({N}):fuzzy; var_samp({N}):fuzzy; sum({fuzzy}):fuzzy"""
@@ -111,6 +114,12 @@ class Expressions:
         if kind in ("text", "date", "moment"):
             return {"text": "", "date": "DATE ", "moment": "TIMESTAMP "}[kind] + literal(value)
         return f"({value})" if str(value)[0] == "-" else str(value)
+
+    def confining(self, column):
+        """A condition that leaves the column few values, so that its groups can be listed."""
+        forms = "@ IN ({=K}, {=K}, {=K}, {=K}); @ BETWEEN {<K} AND {>K}; @ > {<K} AND {>K} > @; @ = {=K} OR @ = {=K}"
+        form = self.form(forms).replace("K}", column.kind + "}")
+        return f"({self.fill(form, [], 0).replace('@', column.sql)})"
 
     def fill(self, form, columns, depth):
         def part(match):

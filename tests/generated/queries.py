@@ -119,9 +119,14 @@ class Queries(Relations):
         columns = [Value(f"a{n}", value.kind) for n, value in enumerate(values)]
         return f"SELECT {items} {rows.sql}" + f" GROUP BY {by}" * bool(keys), columns
 
-    def release(self, rows=None):
-        rows = rows or self.owned()
-        sql, columns = self.grouped(rows, self.keys(rows), self.totals(rows))
+    def release(self):
+        rows = self.owned()
+        keys = self.keys(rows)
+        if self.chance(0.3):
+            self.features.add("confined key")
+            read = [c for c in rows.columns if c.kind in EXACT and any(c.sql in key.sql for key in keys)]
+            rows = rows.keeping(*map(self.confining, dict.fromkeys(read)))
+        sql, columns = self.grouped(rows, keys, self.totals(rows))
         if self.chance(0.2):
             self.features.add("having")
             total = self.aggregate(rows.columns, ACROSS_PEOPLE["count"])

@@ -17,7 +17,8 @@ from tests.generated.worlds import KINDS
 
 PEOPLE = ("people", "orders", "orders", "items", "events")
 
-WINDOWS = """row_number() OVER (@ TOTAL):int; ntile(2) OVER (@ TOTAL):int; lag(V) OVER (@ TOTAL):V;
+WINDOWS = """row_number() OVER (@ TOTAL):int; row_number() OVER (@ TOTAL):int; first(V) OVER (@ TOTAL):V;
+    row_number() OVER (@ TOTAL):int; ntile(2) OVER (@ TOTAL):int; lag(V) OVER (@ TOTAL):V;
     lead(V, 2) OVER (@ TOTAL):V; lag(V, 1, V) OVER (@ TOTAL):V; first_value(V) OVER (@ TOTAL):V;
     last_value(V IGNORE NULLS) OVER (@ TOTAL):V; nth_value(V, 2) OVER (@ TOTAL):V;
     max(V) OVER (@ TOTAL ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING):V; rank() OVER (@ TIED):int;
@@ -41,6 +42,8 @@ class Rows:
     degree: int = 0
     joined: str = ""
     """Either comma or join, once there is more than one relation."""
+    padded: dict = field(default_factory=dict)
+    """Ids that a left join may have made NULL."""
 
     @property
     def sql(self):
@@ -114,18 +117,17 @@ class Relations(Expressions):
 
     def partner(self, rows, depth):
         """Another item, and the condition that ties it to the same person."""
-        space = self.rng.choice(list(rows.ids))
+        space, ids = self.rng.choice(list((rows.ids | rows.padded).items()))
         other = self.item(depth, space)
-        if len(rows.ids[space]) > 1:
+        if len(ids) > 1:
             self.features.add("composite key")
-        return other, space, matching(*self.rng.sample([rows.ids[space], other.ids[space]], 2))
+        return other, space, matching(*self.rng.sample([ids, other.ids[space]], 2))
 
     def joined(self, rows, depth):
         if rows.degree > 1:
             return rows
         other, space, on = self.partner(rows, depth - 1)
-        names = [[id_.split(".")[1] for id_ in side.ids[space]] for side in (rows, other)]
-        using = f"USING ({listed(names[0])})" if names[0] == names[1] and not rows.joined else None
+        using = None if rows.joined else f"USING ({listed(id_.split('.')[1] for id_ in other.ids[space])})"
         return self.join(replace(rows, degree=rows.degree + other.degree), other, on, using)
 
     def joined_to_public(self, rows):
@@ -161,6 +163,13 @@ class Relations(Expressions):
             link = using
         word = {"inner_join": "", "left_join": "LEFT ", "semi_join": self.rng.choice(["SEMI ", "ANTI "])}[kind]
         both = replace(both, source=f"{rows.source} {word}JOIN {other.source} {link}")
+        if kind == "left_join" and not rows.joined and self.chance(0.2):
+            both = replace(both, source=f"{other.source} RIGHT JOIN {rows.source} {link}")
+        elif self.chance(0.1):
+            both = replace(both, source=f"({both.source})")
+        if kind == "left_join" and self.chance(0.4):
+            # Later joins may follow an id that only the padded side has.
+            return replace(both, padded=other.ids | rows.padded, ids=rows.ids)
         if kind == "inner_join":
             return both
         return replace(both, ids=rows.ids, columns=columns if kind == "left_join" else rows.columns)
@@ -179,10 +188,11 @@ class Relations(Expressions):
         if kind in ("scalar_release", "key_correlated", "in_release"):
             return self.released_subquery(rows, kind, negation)
         other, space, on = self.partner(rows, depth)
-        if kind == "in_person":
+        if kind == "in_person" and space in rows.ids:
             other = other.keeping(self.condition(other.columns))
             test = f"({listed(rows.ids[space])}) {negation}IN (SELECT {listed(other.ids[space])} {other.sql})"
             return Value(f"({test})", "bool")
+        other = self.grown(other, 1) if depth > 0 and self.chance(0.3) else other
         other = other.keeping(on, *[self.condition([*other.columns * 2, *rows.columns])] * self.chance(0.6))
         value = self.rng.choice([c for c in other.columns if c.kind in EXACT] or [Value(other.who, "int")])
         if kind == "exists":
@@ -194,7 +204,8 @@ class Relations(Expressions):
             order = self.order(other.columns, [value])
             return Value(f"(SELECT {value.sql} {other.sql} {order} LIMIT 1{' OFFSET 1' * self.chance(0.3)})", value.kind)
         total = self.aggregate(other.columns, WITHIN_A_PERSON)
-        return _comparable(Value(f"(SELECT {total.sql} {other.sql})", total.kind))
+        grouping = f" GROUP BY {listed(other.ids[space])}" * self.chance(0.2)
+        return _comparable(Value(f"(SELECT {total.sql} {other.sql}{grouping})", total.kind))
 
     def public_subquery(self, rows, negation):
         other = self.public()
@@ -272,6 +283,8 @@ class Relations(Expressions):
         alias = f"q{next(self.numbers)}"
         columns = [Value(f"{alias}.c{n}", value.kind) for n, value in enumerate(values)]
         own = {space: [f"{alias}.{name}" for name in names[: len(ids)]]}
+        if kind == "window" and values[-1].sql.startswith("row_number") and self.chance(0.7):
+            query = f"SELECT * FROM ({query}) WHERE c{len(values) - 1} = {self.rng.randint(1, 2)}"
         return Rows(f"{self.named(query)} {alias}", columns, f"{alias}.place", own, f"{alias}.who", degree=degree)
 
     def per_person(self, rows):

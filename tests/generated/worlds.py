@@ -195,6 +195,9 @@ def _add_column(rng, table, column, kind):
     elif choice < 0.44 and kind in ("text", "date"):
         table.declare(column, generalize={"prefix": 1} if kind == "text" else {"date": "month"})
         table.served[column] = f"{column}[:1]" if kind == "text" else f"date_trunc('month', {column})::DATE"
+    elif choice < 0.44 and kind == "int":
+        table.declare(column, generalize={"bin": 2})
+        table.served[column] = f"CAST(floor({column} / 2) * 2 AS {type_})"
     elif choice < 0.55 and kind != "text" and pool[0] < pool[-1]:
         table.declare(column, bounds=[plain(pool[0]), plain(pool[-1])])
     elif choice < 0.62 and kind != "text" and pool[0] < pool[-2]:
