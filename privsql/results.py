@@ -26,6 +26,8 @@ Row = tuple[Any, ...]
 # Arrow drops the length of the first and the offset of the second.
 _LOST_IN_ARROW = re.compile(r"\b(BIT|TIME WITH TIME ZONE)(?=$|[,)\[])")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_HELD_AS = {"numeric": "DOUBLE"}
+"""The type of an average or a quotient in PostgreSQL's dialect."""
 
 
 def python_rows(table: pa.Table, columns: Columns) -> list[Row]:
@@ -61,7 +63,9 @@ def _relation(
     try:
         with _converter().cursor() as cursor:
             values = [
-                convert(duckdb.ColumnExpression(f"c{n}").cast(cursor.sqltype(type_))).alias(name)
+                convert(
+                    duckdb.ColumnExpression(f"c{n}").cast(cursor.sqltype(_HELD_AS.get(type_, type_)))
+                ).alias(name)
                 for n, (name, type_) in enumerate(columns)
             ]
             numbered = table.rename_columns([f"c{n}" for n in range(len(columns))])

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from contextlib import closing
+from decimal import Decimal
 
 import duckdb
 import pytest
@@ -59,6 +60,11 @@ def bi_query(shared, number):
     return re.search(r"FOR (.*?);", sql)[1] if number == 9 else sql
 
 
+def as_floats(rows):
+    """Which results are `numeric` differs between the two dialects."""
+    return [tuple(float(value) if isinstance(value, Decimal) else value for value in row) for row in rows]
+
+
 @pytest.mark.parametrize("number", [n for n in range(1, 26) if n not in (1, 8, 11, 22)])
 def test_bi_queries_converge(shared, tpch, plain, number):
     sql = bi_query(shared, number)
@@ -69,10 +75,7 @@ def test_bi_queries_converge(shared, tpch, plain, number):
     wanted = plain.execute(as_duckdb, parameters).fetchall()
     with open_tpch(tpch, "postgres") as con:
         got = con.execute(sql, parameters).fetchall()
-    if number == 23:
-        # PostgreSQL's DECIMAL has no fixed scale.
-        wanted = [(key, float(total)) for key, total in wanted]
-    assert same_rows(got, wanted, ordered=False)
+    assert same_rows(as_floats(got), as_floats(wanted), ordered=False)
     assert bool(got) == (number not in (10, 17))
 
 

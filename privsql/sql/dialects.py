@@ -1,34 +1,14 @@
-"""Brings a parsed query to DuckDB's dialect, and to one spelling of the forms that have several."""
+"""Brings a parsed query to one spelling of the forms that have several."""
 
-import sqlglot
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, bare, call, operand, to_sql
-from privsql.sql.types import cast
+from privsql.sql.trees import Expr, bare, call, function_name, operand
 
 
-def as_duckdb(tree: exp.Query, dialect: str) -> exp.Query:
-    if dialect == "postgres":
-        for node in reversed(list(tree.walk())):
-            _keep_postgres_meaning(node)
-        reread = sqlglot.parse_one(to_sql(tree), "duckdb")
-        assert isinstance(reread, exp.Query)
-        tree = reread
+def one_spelling(tree: exp.Query) -> exp.Query:
     for node in reversed(list(tree.walk())):
         _respell(node)
     return tree
-
-
-def _keep_postgres_meaning(node: Expr) -> None:
-    if isinstance(node, exp.Div):
-        # DuckDB's // truncates between integers alone, as PostgreSQL's / does.
-        node.replace(exp.IntDiv(this=node.this, expression=node.expression))
-    elif isinstance(node, exp.Extract):
-        # No integer in PostgreSQL, so dividing it keeps the fraction.
-        node.replace(cast(node.copy(), "DOUBLE"))
-    elif isinstance(node, exp.DataType) and node.this is exp.DType.DECIMAL and not node.expressions:
-        # Unbounded in PostgreSQL, where DuckDB would keep three decimals.
-        node.replace(exp.DataType.build("DOUBLE"))
 
 
 def _respell(node: Expr) -> None:
@@ -41,6 +21,8 @@ def _respell(node: Expr) -> None:
         quantifier = node.expression
         if isinstance(quantifier, exp.Any if isinstance(node, exp.EQ) else exp.All):
             _quantifier_to_in(node, bare(quantifier.this))
+        elif isinstance(node, exp.NEQ) and function_name(quantifier) == "all" and quantifier.expressions:
+            _quantifier_to_in(node, bare(quantifier.expressions[0]))
     elif isinstance(node, exp.Select) and node.args.get("from_"):
         _unbracket_joins(node)
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,8 +13,8 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from privsql.errors import ProgrammingError, QueryRefused
-from privsql.sql import limits
-from privsql.sql.dialects import as_duckdb
+from privsql.sql import limits, postgres
+from privsql.sql.dialects import one_spelling
 from privsql.sql.parameters import bind_parameters
 
 Dialect = Literal["duckdb", "postgres"]
@@ -58,9 +58,18 @@ Statement = Query | Explain | Describe | Set | Show
 
 
 def parse(text: str, parameters: Sequence[object] = (), dialect: Dialect = "duckdb") -> Statement:
-    """The one statement in `text`. Its tree is in DuckDB's dialect, with the parameters in place."""
+    """The one statement in `text`, with the parameters in place. PostgreSQL's goes on to `from_postgres`."""
     with sqlglot_errors():
         return _statement(text, parameters, dialect)
+
+
+def from_postgres(
+    tree: exp.Query, schemas: Mapping[str, Mapping[str, str]]
+) -> tuple[exp.Query, list[postgres.Output]]:
+    """The same query in DuckDB's dialect, and the columns that PostgreSQL would give it."""
+    with sqlglot_errors():
+        text, outputs = postgres.translate(tree, schemas)
+        return _query(text, _tokens(text, "duckdb"), (), "duckdb"), outputs
 
 
 @contextmanager
@@ -147,6 +156,8 @@ def _query(text: str, tokens: list[Token], parameters: Sequence[object], dialect
     if (respelt := _respell(text, tokens, dialect)) != text:
         text, tokens = respelt, sqlglot.tokenize(respelt, dialect)
         tokens = [token for token in tokens if token.token_type is not TokenType.SEMICOLON]
+    if dialect == "postgres":
+        tokens = postgres.plain_tokens(tokens)
 
     def read() -> exp.Query:
         # Some inputs make the parser backtrack exponentially; a cap on the nodes it builds stops that.
@@ -157,8 +168,10 @@ def _query(text: str, tokens: list[Token], parameters: Sequence[object], dialect
         if not isinstance(tree, exp.Query):
             raise QueryRefused(f"This is not a query. {_ONLY_QUERIES}")
         limits.check_tree(tree)
+        if dialect == "postgres":
+            postgres.name_items(tree, text)
         bind_parameters(tree, parameters)
-        return as_duckdb(tree, dialect)
+        return tree if dialect == "postgres" else one_spelling(tree)
 
     return limits.with_enough_stack(tokens, read)
 

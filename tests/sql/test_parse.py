@@ -7,8 +7,8 @@ from privsql.sql.parse import parse
 from privsql.sql.trees import to_sql
 
 
-def through(sql, parameters=(), dialect="duckdb"):
-    return duckdb.sql(to_sql(parse(sql, parameters, dialect).tree)).fetchall()
+def through(sql, parameters=()):
+    return duckdb.sql(to_sql(parse(sql, parameters).tree)).fetchall()
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,3 @@ def test_meaning_is_kept(sql):
 def test_parameters_are_taken_in_the_order_of_the_text():
     sql = "WITH c AS (SELECT ? AS a) SELECT a, ?::INT, 5 - ?, 1 IN ? FROM c WHERE ? LIMIT ?"
     assert through(sql, ["'); DROP --", "2", -3, [1, 2], True, 1]) == [("'); DROP --", 2, 8, True)]
-
-
-def test_postgres_arithmetic_is_kept():
-    sql = "SELECT 7 / 2, 7.0 / 2, extract(year FROM DATE '2021-01-01') / 2, 0.00025::numeric, $1"
-    assert through(sql, ["x"], "postgres") == [(3, 3.5, 1010.5, 0.00025, "x")]
