@@ -4,8 +4,9 @@ import difflib
 import hashlib
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import astuple, dataclass, fields, replace
 
 import pyarrow as pa
 from sqlglot import exp
@@ -16,21 +17,28 @@ from privsql.engines.protocol import Engine
 from privsql.engines.public import Columns, PublicDatabase
 from privsql.errors import BudgetExceeded, OperationalError, ProgrammingError, QueryRefused
 from privsql.plan import Plan, Release, plan
+from privsql.plan.previews import counting_its_rows
 from privsql.policy import Policy
 from privsql.release import Inputs, explain_release, needs_delta, public_inputs, run_release
 from privsql.settings import Settings
-from privsql.sql import parse
+from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
+from privsql.sql.trees import select, to_sql
 
 ANSWER_FORMAT = 1
 """Part of each stored answer's key: raise it when a release's table changes its meaning."""
 
 _PLANS_KEPT = 256
 _CLOCK = re.compile(r"current_|local_?time|transaction_timestamp|\b(now|today|age|ago)\s*\(", re.I)
-_FAILED = (
+FAILED = (
     "The query failed on the protected rows, for a reason that only the steward can see. "
     "It stays charged, and a third failure suspends the analyst."
 )
+_EXPLAINED = (("item", "VARCHAR"), ("detail", "VARCHAR"))
+
+_Command = parse.Explain | parse.Describe | parse.Set | parse.Show
+Hold = Callable[[Admission, Release, Inputs], AbstractContextManager[object]]
+"""Wraps each reading of private rows. Nothing about the outcome is stored or raised until it has exited."""
 
 
 @dataclass(frozen=True)
@@ -50,53 +58,101 @@ class Result:
 
 
 class Session:
-    """One analyst's connection. Use it from one thread at a time; sessions may share an engine."""
+    """One analyst's connection. Use it from one thread at a time; sessions may share an engine.
+
+    With `previews`, a query for protected rows gives its columns and a notice in place of a refusal.
+    `memory_mb` limits the public database, and `result_mb` each result.
+    """
 
     def __init__(
-        self, policy: Policy, engine: Engine, analyst: str, dialect: parse.Dialect = "duckdb"
+        self,
+        policy: Policy,
+        engine: Engine,
+        analyst: str,
+        dialect: parse.Dialect = "duckdb",
+        *,
+        previews: bool = False,
+        memory_mb: int | None = None,
+        result_mb: int | None = None,
+        hold: Hold = lambda *_: nullcontext(),
     ) -> None:
         check_analyst(policy, analyst)
         self.policy, self.engine, self.analyst, self.dialect = policy, engine, analyst, dialect
         self.settings = self._defaults = Settings.default(policy.analysts[analyst])
         self.catalog = Catalog(policy, engine, policy.analysts[analyst].role)
         self._plans: OrderedDict[tuple[str, str], tuple[Plan, list[str]]] = OrderedDict()
+        self._previews, self._result_mb, self._hold = previews, result_mb, hold
         self._ledger = Ledger(policy)
-        self._public = PublicDatabase(self.catalog.schemas, self.catalog.contents)
+        self._public = PublicDatabase(self.catalog.schemas, self.catalog.contents, memory_mb)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> Result:
+        with self._logging_refusals(sql, parameters):
+            statement = self._prepare(sql, parameters)
+            if isinstance(statement, Plan):
+                return self._answer(statement, _logged(sql, parameters))
+            return self._command(statement)
+
+    def describe(
+        self, sql: str, parameters: Sequence[object] = (), *, stand_ins: bool = False
+    ) -> Columns | None:
+        """The columns that `execute` would give. It reads no private row, costs nothing and sets nothing.
+
+        `stand_ins` says that the parameters only show their types. The real values may yet be accepted, so
+        a query that cannot be protected is described all the same.
+        """
+        with self._logging_refusals(sql, parameters):
+            try:
+                statement = self._prepare(sql, parameters)
+            except QueryRefused:
+                if stand_ins and isinstance(query := parse.parse(sql, parameters, self.dialect), parse.Query):
+                    return self._plan(query.tree, columns_only=True).columns
+                raise
+            match statement:
+                case Plan():
+                    return statement.columns
+                case parse.Explain():
+                    return _EXPLAINED
+                case parse.Set():
+                    return None
+            return self._command(statement).columns
+
+    def close(self) -> None:
+        self._public.close()
+        self._ledger.close()
+
+    @contextmanager
+    def _logging_refusals(self, sql: str, parameters: Sequence[object]) -> Iterator[None]:
         try:
-            return self._execute(sql, parameters)
+            yield
         except (QueryRefused, BudgetExceeded) as error:
             self._ledger.note(
                 "refused", analyst=self.analyst, sql=_logged(sql, parameters), detail=str(error)
             )
             raise
 
-    def close(self) -> None:
-        self._public.close()
-        self._ledger.close()
-
-    def _execute(self, sql: str, parameters: Sequence[object]) -> Result:
+    def _prepare(self, sql: str, parameters: Sequence[object]) -> Plan | _Command:
         key = (sql, repr([(type(value), value) for value in parameters]))
         if key in self._plans:
             self._plans.move_to_end(key)
             planned, versions = self._plans[key]
             # A plan counts public rows, so it lasts only as long as they do.
             if self._public.load(planned.tables) == versions:
-                return self._answer(planned, _logged(sql, parameters))
-        match parse.parse(sql, parameters, self.dialect):
-            case parse.Query(tree):
-                planned = self._plan(tree)
-                versions = self._public.load(planned.tables)
-                if not _CLOCK.search(sql):
-                    self._plans[key] = (planned, versions)
-                    if len(self._plans) > _PLANS_KEPT:
-                        self._plans.popitem(last=False)
-                return self._answer(planned, _logged(sql, parameters))
+                return planned
+        statement = parse.parse(sql, parameters, self.dialect)
+        if not isinstance(statement, parse.Query):
+            return statement
+        planned = self._plan(statement.tree)
+        versions = self._public.load(planned.tables)
+        if not _CLOCK.search(sql):
+            self._plans[key] = (planned, versions)
+            if len(self._plans) > _PLANS_KEPT:
+                self._plans.popitem(last=False)
+        return planned
+
+    def _command(self, statement: _Command) -> Result:
+        match statement:
             case parse.Explain(tree):
-                return Result.of(
-                    (("item", "VARCHAR"), ("detail", "VARCHAR")), list(self._explain(self._plan(tree)))
-                )
+                return Result.of(_EXPLAINED, list(self._explain(self._plan(tree))))
             case parse.Describe(str() as table):
                 return Result.of(*self.catalog.describe(table))
             case parse.Describe(tree):
@@ -110,9 +166,41 @@ class Session:
             case parse.Show(name):
                 return self._show(name)
 
-    def _plan(self, tree: exp.Query) -> Plan:
+    def _plan(self, tree: exp.Query, *, columns_only: bool = False) -> Plan:
+        wanted = None
+        if self.dialect == "postgres":
+            tree, wanted = parse.from_postgres(tree, self.catalog.schemas)
         check_query(tree, self.catalog.schemas.keys())
+        planned = self._without_rows(tree) if columns_only else self._plan_or_preview(tree)
+        if wanted is None:
+            return planned
+        outer, columns = postgres.conform(planned.outer, planned.columns, wanted)
+        return replace(planned, outer=outer, columns=columns)
+
+    def _plan_or_preview(self, tree: exp.Query) -> Plan:
+        spare = tree.copy() if self._previews else None
+        try:
+            return self._plan_checked(tree)
+        except QueryRefused as refusal:
+            if spare is None or not self._lists_protected_rows(spare):
+                raise
+            notice = f"This preview shows the columns and no rows. {refusal}"
+            return replace(self._without_rows(spare), notices=(notice,))
+
+    def _plan_checked(self, tree: exp.Query) -> Plan:
         return plan(tree, self.policy, self.catalog.schemas, self._public)
+
+    def _without_rows(self, tree: exp.Query) -> Plan:
+        planned = self._plan_checked(select([exp.Star()], tree.copy()).limit(0))
+        # A subquery's repeated names are numbered, where a result's are not.
+        return replace(planned, columns=self._public.describe(to_sql(tree)))
+
+    def _lists_protected_rows(self, tree: exp.Query) -> bool:
+        try:
+            counting = counting_its_rows(tree)
+            return counting is not None and bool(self._plan_checked(counting).releases)
+        except ProgrammingError:
+            return False
 
     def _answer(self, planned: Plan, sql: str) -> Result:
         notices = list(planned.notices)
@@ -124,7 +212,10 @@ class Session:
         else:
             self._ledger.note("public", analyst=self.analyst, sql=sql)
         with self._public.holding(releases):
-            rows = self._public.run(planned.outer)
+            if self._result_mb:
+                rows = self._public.run_within(planned.outer, self._result_mb)
+            else:
+                rows = self._public.run(planned.outer)
         return Result(
             planned.columns, rows.rename_columns([name for name, _ in planned.columns]), tuple(notices)
         )
@@ -184,7 +275,7 @@ class Session:
     ) -> tuple[pa.Table, list[str]]:
         """An error on private rows may quote them, so it goes to the steward and is not even chained."""
         try:
-            with self.engine.snapshot() as snapshot:
+            with self._hold(admission, release, inputs), self.engine.snapshot() as snapshot:
                 return run_release(
                     snapshot, release, inputs, share.epsilon, share.delta, self.settings.mechanism
                 )
@@ -193,7 +284,7 @@ class Session:
             raise
         except Exception as error:
             self._ledger.fail(admission, f"{type(error).__name__}: {error}")
-        raise OperationalError(_FAILED)
+        raise OperationalError(FAILED)
 
     def _cost_notice(self, cost: Cost, admission: Admission) -> str:
         left = self._ledger.balance(self.analyst, cost)

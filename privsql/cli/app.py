@@ -6,14 +6,16 @@ import typer
 
 from privsql.cli.budget import budget
 from privsql.cli.demo import demo
+from privsql.cli.password import password
 from privsql.cli.publish import publish
 from privsql.cli.query import query
+from privsql.cli.serve import serve
 from privsql.cli.terminal import write
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, query, publish, budget):
+for command in (demo, query, publish, budget, password, serve):
     app.command()(command)
 
 

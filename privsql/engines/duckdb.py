@@ -23,7 +23,9 @@ from privsql.policy import Policy
 class DuckDBEngine:
     """An `Engine`. `frames` gives tables their data by name, in place of their `file` or the `source`."""
 
-    def __init__(self, policy: Policy, frames: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, policy: Policy, frames: Mapping[str, object] | None = None, memory_mb: int | None = None
+    ) -> None:
         self._policy = policy
         with open_store(policy) as store:
             self._connection = connect(store.spill)
@@ -32,6 +34,8 @@ class DuckDBEngine:
                 self._watched = sources.watched
                 self._versions = {n: own_version(n, policy.tables[n], s) for n, s in sources.found.items()}
                 privsql_udfs.register(self._connection)
+                if memory_mb:  # past it, DuckDB spills to the state folder
+                    self._connection.execute("SET GLOBAL memory_limit = ?", [f"{memory_mb}MiB"])
                 lock_down(self._connection, sources.allowed)
                 faults = serve_tables(self._connection, policy, sources.found, self._versions, store)
                 if faults := sources.faults + faults:

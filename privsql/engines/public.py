@@ -23,6 +23,7 @@ _LOCKS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
+_BATCH_ROWS = 32_768
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,15 @@ class Contents:
 
 
 class PublicDatabase:
-    def __init__(self, schemas: Mapping[str, Schema], contents: Mapping[str, Contents]) -> None:
+    def __init__(
+        self, schemas: Mapping[str, Schema], contents: Mapping[str, Contents], memory_mb: int | None = None
+    ) -> None:
         self._schemas, self._contents = schemas, contents
         self._created: set[str] = set()
         self._loaded: dict[str, str] = {}
-        self._connection = duckdb.connect(config=_LOCKS)
+        self._connection = duckdb.connect(
+            config=_LOCKS | ({"memory_limit": f"{memory_mb}MiB"} if memory_mb else {})
+        )
         self._connection.execute(
             "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true;"
             # Lets a query with margin() bind. The planner replaces every call, or refuses it.
@@ -52,6 +57,17 @@ class PublicDatabase:
             columns = ", ".join(f"{_quote(column)} {type_}" for column, type_ in self._schemas[name].items())
             self._connection.execute(f"CREATE TABLE {_quote(name)} ({columns})")
             self._created.add(name)
+
+    def define(self, name: str, function: Callable[..., object], parameters: list[str], result: str) -> None:
+        """Let queries call a Python function. It is given NULLs too."""
+        type_ = self._connection.sqltype
+        self._connection.create_function(
+            name,
+            function,
+            [*map(type_, parameters)],
+            type_(result),
+            null_handling=duckdb.func.FunctionNullHandling.SPECIAL,
+        )
 
     def load(self, tables: Iterable[str]) -> list[str]:
         """Bring the public tables and views among these up to date, and give their versions."""
@@ -86,6 +102,19 @@ class PublicDatabase:
         with _analyst_errors():
             return self._connection.sql(query).to_arrow_table()
 
+    def run_within(self, query: str, megabytes: int) -> pa.Table:
+        """Stops as soon as the result outgrows the limit."""
+        batches, size = [], 0
+        with _analyst_errors(), self._connection.sql(query).to_arrow_reader(_BATCH_ROWS) as reader:
+            for batch in reader:
+                batches.append(batch)
+                if (size := size + batch.get_total_buffer_size()) > megabytes << 20:
+                    raise OperationalError(
+                        f"The result is larger than the limit of {megabytes:,} MB. "
+                        "Ask for fewer rows or columns."
+                    )
+            return pa.Table.from_batches(batches, reader.schema)
+
     def row(self, query: str) -> tuple[object, ...]:
         """The one row of a query."""
         with _analyst_errors():
@@ -109,9 +138,11 @@ def _analyst_errors() -> Iterator[None]:
     """DuckDB's own words are safe to pass on: nothing private is here."""
     try:
         yield
-    except duckdb.Error as error:
+    except (duckdb.Error, OSError) as error:
         # The quoted line is privsql's spelling of the query, not the analyst's.
         message = re.split(r"\n+LINE \d+:", str(error))[0].strip()
+        if isinstance(error, OSError):  # how Arrow passes on DuckDB's error while it reads batches
+            raise (OperationalError if message.startswith("Out of Memory") else DataError)(message) from None
         if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
             raise DataError(message) from None
         if isinstance(error, duckdb.OperationalError):

@@ -1,7 +1,7 @@
 """The steward's policy: its model, and how it is loaded and checked."""
 
 from privsql.policy.load import load_policy
-from privsql.policy.model import Analyst, Budget, Column, Csv, Generalize, Policy, Reference, Table
+from privsql.policy.model import Analyst, Budget, Column, Csv, Generalize, Policy, Proxy, Reference, Table
 from privsql.policy.scalars import Bound, Value
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Csv",
     "Generalize",
     "Policy",
+    "Proxy",
     "Reference",
     "Table",
     "Value",

@@ -27,6 +27,7 @@ _EXAMPLES = {
     "columns": "columns: {age: {bounds: [0, 120]}}",
     "references": "references: [{columns: [a, b], table: other}]",
     "csv": "csv: {delimiter: ';'}",
+    "proxy": "proxy: {previews: empty}",
 }
 _NOT_BUILT = {
     "time": "budgets by period are not supported yet. Remove `time`; the ordinary budget then applies.",

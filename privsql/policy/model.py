@@ -153,6 +153,18 @@ class Table(Model):
         return not self.column(name).hidden or name in self.linking_columns
 
 
+class Proxy(Model):
+    """How `privsql serve` behaves. Each limit is for one analyst."""
+
+    previews: Literal["error", "empty"] = "error"
+    connections: Whole = 100
+    workers: Whole = 4
+    timeout_seconds: Exact = Fraction(60)
+    memory_mb: Whole = 4096
+    result_mb: Whole = 256
+    deadline_seconds: Exact | None = None
+
+
 class Policy(Model):
     version: Literal[1]
     source: Text | None = None
@@ -160,6 +172,7 @@ class Policy(Model):
     budget: Budget | None = None
     analysts: dict[str, Analyst] = {}
     tables: dict[str, Table]
+    proxy: Proxy = Field(default_factory=Proxy)
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from privsql.policy.faults import Fault, KeyPath, suggest
-from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Csv, Generalize, Policy, Table
+from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Csv, Generalize, Policy, Proxy, Table
 from privsql.policy.scalars import family, in_order, show, sort_key
 
 _FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "data": "csv", "tab": "csv", "psv": "csv"} | {
@@ -37,6 +37,7 @@ def broken_rules(policy: Policy) -> Iterator[Fault]:
         yield ("tables",), "list at least one table."
     if policy.budget:
         yield from _under(("budget",), _budget(policy.budget))
+    yield from _under(("proxy",), _proxy(policy.proxy))
     yield from _names({name: ("analysts", name) for name in policy.analysts})
     yield from _names({name: ("tables", name) for name in policy.tables})
     for name, analyst in policy.analysts.items():
@@ -50,6 +51,16 @@ def broken_rules(policy: Policy) -> Iterator[Fault]:
 
 def _under(prefix: KeyPath, faults: Iterable[Fault]) -> Iterator[Fault]:
     return (((*prefix, *at), message) for at, message in faults)
+
+
+def _proxy(proxy: Proxy) -> Iterator[Fault]:
+    for key, least in {"connections": 1, "workers": 1, "memory_mb": 512, "result_mb": 1}.items():
+        if not least <= getattr(proxy, key) <= 10**7:
+            yield (key,), f"expected a number from {least} to 10,000,000."
+    if not 0 < proxy.timeout_seconds <= 10**6:
+        yield ("timeout_seconds",), "expected a number above 0, and at most 1,000,000."
+    elif proxy.deadline_seconds is not None and not 0.001 <= proxy.deadline_seconds <= proxy.timeout_seconds:
+        yield ("deadline_seconds",), "expected a number from 0.001 to `timeout_seconds`."
 
 
 def _names(places: dict[str, KeyPath]) -> Iterator[Fault]:

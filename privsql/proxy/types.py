@@ -40,7 +40,7 @@ _SCALARS = (
     PgType(1114, "timestamp", "timestamp without time zone", 8, 1115, "TIMESTAMP"),
     PgType(1184, "timestamptz", "timestamp with time zone", 8, 1185, "TIMESTAMP WITH TIME ZONE"),
     PgType(1186, "interval", "interval", 16, 1187, "INTERVAL"),
-    PgType(1700, "numeric", "numeric", -1, 1231, "DOUBLE"),
+    PgType(1700, "numeric", "numeric", -1, 1231, "DECIMAL(38,10)"),
     PgType(2950, "uuid", "uuid", 16, 2951, "UUID"),
 )
 
@@ -58,7 +58,7 @@ _NAMES = {
     **{type_.duckdb: type_.name for type_ in _SCALARS},
     **dict.fromkeys(("TINYINT", "UTINYINT"), "int2"),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "timestamp"),
-    **{"VARCHAR": "text", "DOUBLE": "float8", "USMALLINT": "int4", "UINTEGER": "int8", "JSON": "json"},
+    **{"VARCHAR": "text", "USMALLINT": "int4", "UINTEGER": "int8", "JSON": "json"},
 }
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
 
@@ -11,6 +12,13 @@ from sqlglot import exp
 from privsql.errors import ProgrammingError
 from privsql.sql.trees import Expr, call
 from privsql.sql.types import constant
+
+
+@dataclass(frozen=True)
+class Interval:
+    """As SQL spells it. Unlike a timedelta, it can hold months."""
+
+    text: str
 
 
 def literal(value: object) -> Expr:
@@ -41,6 +49,8 @@ def literal(value: object) -> Expr:
         case dt.timedelta():
             micros = value.seconds * 10**6 + value.microseconds
             return constant(f"{value.days} days {micros} microseconds", "INTERVAL")
+        case Interval(text):
+            return exp.Cast(this=literal(text), to=exp.DataType.build("INTERVAL"))
         case UUID():
             return constant(str(value), "UUID")
         case bytes():
