@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-scripts
 
 demo: .venv/.runtime
 	@$(BIN)/privsql demo
@@ -15,8 +15,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
-bench: .venv/.dev
-	@for script in benchmarks/*.py; do echo "== $$script"; $(BIN)/python "$$script" || exit; done
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-scripts: .venv/.dev
+	@for name in samplers views proxy; do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("privsql needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
@@ -30,4 +33,8 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing privsql and its test tools in .venv; this takes a minute the first time."
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+.venv/.bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	@touch $@ .venv/.runtime
