@@ -61,6 +61,9 @@ ON_ROWS = cases(r"""
     CASE WHEN b THEN 1 ELSE 2.0 END / 4; CASE WHEN b THEN 'y' ELSE s END; n > 0; NOT b; b IS NOT TRUE; n IS NULL;
     n BETWEEN 1 AND 5; n IN (4, 7); n = ANY (ARRAY[4, 7]); n = ANY ('{4,7}'); n <> ALL (ARRAY[4, 7]);
     s <> ALL ('{abc,"a b"}'); n IS DISTINCT FROM 7; (n); S; T.N;
+    floor((price - 2.2) / 0.1); floor(n * 0.3 / (price / price * 0 + 0.1)::numeric(4,1)); round((n + 194) / 200.0, 2);
+    ((n + 194) / 200.0)::numeric(5,2); trunc((n + 22) / 100.0, 2); round((x / 1e9)::numeric, 12); round(n * 10, -1);
+    sign(price) * 100 * 100; price * price * price * 1000000; price / (n - 0.25);
     length(s) / 2; char_length(s); upper(s); pg_catalog.lower(s); s || n; s || x; floor(n / 3.0) * 10 || 's';
     concat(s, n, b, x); concat_ws('-', s, NULL, d); format('%s: %s%%', s, n); trim(s); trim(LEADING 'a' FROM s);
     btrim(s, 'ac'); left(s, 2); left(s, -1); right(s, 2); substring(s, 2); substring(s FROM 2 FOR 1);
@@ -91,7 +94,9 @@ AGGREGATES = cases("""
     round(avg(n), 2); avg(n)::int; avg(n)::numeric(6,1); min(n); max(price); max(d); stddev(n); variance(x);
     count(*) FILTER (WHERE b); sum(n) FILTER (WHERE b) / 4; sum(CASE WHEN b THEN 1 ELSE 0 END) / count(*);
     sum(CASE WHEN b THEN 1 ELSE 0.0 END) / count(*); coalesce(sum(id::int8), 0) / 8; sum(length(s)) / 4;
-    sum(extract(month FROM d)) / 4; sum(n / 2); corr(n, x); bool_or(b); count(*)::text; count(*) + 1
+    sum(extract(month FROM d)) / 4; sum(n / 2);
+    corr(n, x); bool_or(b); count(*)::text; sum(big) * 1.5; count(*) / sum(price);
+    count(*) + 1
 """)
 
 QUERIES = cases("""
@@ -126,6 +131,8 @@ PUBLIC_QUERIES = cases(r"""
     SELECT ts - d, (ts - TIMESTAMP '2020-01-01') / 2 FROM t ORDER BY id;
     SELECT (ARRAY[1, 2, 3])[id / 2 + 1], (ARRAY[1, 2, 3])[length(s)], (ARRAY[1, 2, 3])[2:3] FROM t ORDER BY id;
     SELECT * FROM t ORDER BY id; SELECT * FROM t a JOIN t b USING (id) ORDER BY id;
+    SELECT * FROM (SELECT n, id, b FROM t) a JOIN (SELECT s, id FROM t) c USING (id) NATURAL LEFT JOIN (SELECT true b) e
+        ORDER BY 2;
     SELECT a.n / b.n FROM (t a JOIN t b ON a.id = b.id + 1) ORDER BY a.id;
     SELECT id, (SELECT sum(o.big) / 4 FROM t o WHERE o.n = t.n) FROM t ORDER BY id;
     SELECT half FROM t, LATERAL (SELECT sum(t.big + g) / 2 AS half FROM generate_series(1, 2) g) l ORDER BY id;

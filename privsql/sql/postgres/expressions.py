@@ -41,7 +41,11 @@ def same_meaning(node: Expr, type_: str | None) -> Expr:
         case exp.Extract():
             return _extract(node)
         case exp.Round() | exp.Trunc() if node.args.get("decimals") and inner != EXACT and type_ == EXACT:
-            return cast(node, f"DECIMAL(38,{min(max(node.args['decimals'].to_py(), 0), 20)})")
+            scale = min(max(node.args["decimals"].to_py(), 0), 20)
+            node.set("this", _as_decimal(node.this, scale + 10 * (scale <= 10)))
+            return _strictly(node, f"DECIMAL(38,{scale})")
+        case exp.Sign() if type_:
+            return cast(node, "DECIMAL(18,0)" if type_ == EXACT else "DOUBLE")
         case exp.Round() if inner in FLOATS and not node.args.get("decimals"):
             return call("round_even", node.this, _number(0))
         case exp.WithinGroup() if isinstance(node.this, exp.PercentileCont) and type_ == "DOUBLE":
@@ -88,9 +92,25 @@ def _arithmetic(node: Expr, type_: str | None) -> Expr:
         return node
     if type_ == "INTERVAL" or (type_of(node.this) is None and _may_be_interval(node.this)):
         return exp.Div(this=node.this, expression=node.expression)
+    if type_of(node.expression) == EXACT and type_of(node.this) in (*INTEGERS, EXACT):
+        _make_divisor_whole(node)
     # DuckDB's // truncates between integers alone, and fails on zero, as PostgreSQL's / does.
     whole = type_ is None or type_ in INTEGERS or type_of(node.this) in (INEXACT, "FLOAT")
     return exp.IntDiv(this=node.this if whole else cast(node.this, "DOUBLE"), expression=node.expression)
+
+
+def _make_divisor_whole(division: Expr) -> None:
+    """In doubles 0.3 / 0.1 is under 3, and floor() would put it in the wrong bin. 3 / 1 is not."""
+    divisor = bare(division.expression)
+    scale = len(divisor.name.partition(".")[2].rstrip("0")) if isinstance(divisor, exp.Literal) else 4
+    for place in ("this", "expression") if 0 < scale < 12 else ():
+        factor = cast(_number(10**scale), "DECIMAL(20,0)")
+        division.set(place, exp.Paren(this=exp.Mul(this=operand(division.args[place]), expression=factor)))
+
+
+def _as_decimal(value: Expr, scale: int) -> Expr:
+    """Through its shortest text, in which 1.005 is a tie, as it is in PostgreSQL, and not just under one."""
+    return _strictly(cast(value, "VARCHAR"), f"DECIMAL(38,{scale})")
 
 
 def _may_be_interval(node: Expr) -> bool:
@@ -109,8 +129,10 @@ def _cast(node: exp.Cast, inner: str | None, type_: str | None) -> Expr:
         if inner in (EXACT, INEXACT):
             return operand(value)
         return _strictly(value, "DECIMAL(20,0)" if type_ == EXACT else "DOUBLE")
-    elif to.this is exp.DType.DECIMAL and len(to.expressions) == 1:
-        to.append("expressions", exp.DataTypeParam(this=_number(0)))
+    elif to.this is exp.DType.DECIMAL:
+        to.set("expressions", [*to.expressions, exp.DataTypeParam(this=_number(0))][:2])
+        if inner in (INEXACT, *FLOATS):
+            node.set("this", cast(value, "VARCHAR"))
     elif to.this is exp.DType.DOUBLE:
         to.set("expressions", None)
     elif type_ in INTEGERS and inner == INEXACT:

@@ -22,7 +22,7 @@ from privsql.sql.postgres.types import (
     type_of,
     widest,
 )
-from privsql.sql.trees import Expr, function_name, own_nodes, select, to_sql
+from privsql.sql.trees import Expr, column, function_name, named, own_nodes, select, to_sql
 
 Columns = tuple[tuple[str, str], ...]
 
@@ -45,9 +45,9 @@ class _Scope:
     sources: list[tuple[str, Sequence[Output]]]
     parent: "_Scope | None" = None
 
-    def matches(self, column: exp.Column) -> list[tuple[str, Output]]:
+    def matches(self, reference: exp.Column) -> list[tuple[str, Output]]:
         """Those that DuckDB would consider, which ignores case."""
-        name, table = column.name.lower(), column.table.lower()
+        name, table = reference.name.lower(), reference.table.lower()
         found = [
             (alias, output)
             for alias, outputs in self.sources
@@ -55,13 +55,13 @@ class _Scope:
             for output in outputs
             if output.name.lower() == name
         ]
-        return found or (self.parent.matches(column) if self.parent else [])
+        return found or (self.parent.matches(reference) if self.parent else [])
 
 
 def translate(tree: exp.Query, schemas: Mapping[str, Mapping[str, str]]) -> tuple[str, list[Output]]:
     """The query in DuckDB's SQL, and the columns that PostgreSQL would give it. `tree` is used up."""
     tables: dict[str, Sequence[Output]] = {
-        name.lower(): [Output(column, stored(type_)) for column, type_ in schemas[name].items()]
+        name.lower(): [Output(field, stored(type_)) for field, type_ in schemas[name].items()]
         for name in _tables_read(tree, schemas)
     }
     outputs = _query(tree, _Scope(ChainMap(tables), []))
@@ -137,6 +137,7 @@ def _inner(query: Expr) -> Expr:
 
 def _select(query: exp.Select, scope: _Scope) -> list[Output]:
     everything = _joined(query.args["from_"].this, query, scope) if query.args.get("from_") else []
+    everything = _shared_first(query, everything)
     _clauses(query, scope, but=("from_", "joins", "order"))
     outputs: list[Output] = []
     for item in query.expressions:
@@ -154,6 +155,23 @@ def _select(query: exp.Select, scope: _Scope) -> list[Output]:
             _order_by(ordered, outputs, scope)
     _drop_implied_aliases(query)
     return outputs
+
+
+def _shared_first(query: exp.Select, everything: list[Output]) -> list[Output]:
+    """In PostgreSQL `*` begins with the columns of USING. Gives those that are left for the star itself."""
+    shared = [name for join in reversed(query.args.get("joins") or []) for name in join.meta["shared"]]
+    names = [output.name.lower() for output in everything]
+    first = [everything[names.index(name)].name for name in dict.fromkeys(shared) if names.count(name) == 1]
+    if not first or len(first) == len(names):
+        return everything
+    items: list[Expr] = []
+    for item in query.expressions:
+        if isinstance(item, exp.Star):
+            items += [named(column(name), name) for name in first]
+            item.set("except_", [column(name) for name in first])
+        items.append(item)
+    query.set("expressions", items)
+    return [output for output in everything if output.name not in first]
 
 
 def _order_by(ordered: Expr, outputs: list[Output], scope: _Scope) -> None:
@@ -174,7 +192,7 @@ def _order_by(ordered: Expr, outputs: list[Output], scope: _Scope) -> None:
 def _drop_implied_aliases(query: exp.Select) -> None:
     """An alias can hide a column from DuckDB, so an implied one stays only where it could be referred to."""
     clauses = [query.args[name] for name in ("order", "group") if query.args.get(name)]
-    referred = {column.name for clause in clauses for column in clause.find_all(exp.Column)}
+    referred = {name.name for clause in clauses for name in clause.find_all(exp.Column)}
     seen = {NAMELESS}
     items = []
     for item in query.expressions:
@@ -196,6 +214,7 @@ def _joined(first: Expr, owner: Expr, scope: _Scope) -> list[Output]:
         shared = [name.name.lower() for name in join.args.get("using") or []]
         if join.method == "NATURAL":
             shared = [o.name.lower() for o in outputs if o.name.lower() in {r.name.lower() for r in right}]
+        join.meta["shared"] = shared
         # As DuckDB lists them: a shared column keeps its place on the left.
         outputs = _check_width([*outputs, *(o for o in right if o.name.lower() not in shared)])
         _clauses(join, scope, but=("this", "using"))
@@ -278,10 +297,10 @@ def _expression(root: Expr, scope: _Scope) -> None:
                 parent.set(key, new, index)
 
 
-def _column(column: exp.Column, scope: _Scope) -> str | None:
-    found = scope.matches(column)
+def _column(reference: exp.Column, scope: _Scope) -> str | None:
+    found = scope.matches(reference)
     if any(alias == found[0][0] and output.name != found[0][1].name for alias, output in found):
         raise QueryRefused(
-            f"Two columns are named {column.name[:40]} but for case, and privsql cannot tell them apart. Rename one."
+            f"Two columns are named {reference.name[:40]} but for case, and privsql cannot tell them apart. Rename one."
         )
     return widest(output.type for _, output in found)

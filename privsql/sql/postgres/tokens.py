@@ -26,6 +26,9 @@ def plain_tokens(tokens: list[Token]) -> list[Token]:
         else:
             if is_call and token.text.lower() in _KEPT_CALLS and token.token_type is not TokenType.STRING:
                 token.text, token.token_type = KEPT + token.text.lower(), TokenType.VAR
+            elif token.text.lower() == "oid" and kinds[:2] == [TokenType.L_BRACKET, TokenType.R_BRACKET]:
+                # sqlglot cannot read an array of oids.
+                token.token_type = TokenType.UINT
             plain.append(token)
         at += 1
     return plain
