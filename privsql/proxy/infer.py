@@ -14,6 +14,7 @@ from privsql.errors import ProgrammingError
 from privsql.proxy.types import BY_NAME, PgType, pg_type
 from privsql.sql import limits
 from privsql.sql.parse import sqlglot_errors
+from privsql.sql.postgres import plain_tokens
 from privsql.sql.trees import Expr
 
 MAX_PARAMETERS = 65_535
@@ -34,7 +35,7 @@ def infer_types(sql: str, schemas: Mapping[str, Schema]) -> tuple[int, ...]:
         limits.check_tokens(tokens)
         if tokens and tokens[0].text.upper() == "EXPLAIN":
             return infer_types(tokens[1].text, schemas) if len(tokens) == 2 else ()
-        tokens = [token for token in tokens if token.token_type is not TokenType.SEMICOLON]
+        tokens = plain_tokens([token for token in tokens if token.token_type is not TokenType.SEMICOLON])
         parser = sqlglot.Dialect.get_or_raise("postgres").parser(max_nodes=2000 + 10 * len(tokens))
         tree = limits.with_enough_stack(tokens, lambda: parser.parse(tokens, sql))[0]
     if tree is None:
@@ -124,6 +125,7 @@ def _named(type_: exp.DataType) -> PgType:
     written = type_.sql("duckdb").partition("(")[0].upper()
     names = {
         "INT": "int4",
+        "UINTEGER": "oid",
         "INT128": "numeric",
         "DECIMAL": "numeric",
         "REAL": "float4",

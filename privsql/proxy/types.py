@@ -27,6 +27,7 @@ _SCALARS = (
     PgType(19, "name", "name", 64, 1003, "VARCHAR"),
     PgType(20, "int8", "bigint", 8, 1016, "BIGINT"),
     PgType(21, "int2", "smallint", 2, 1005, "SMALLINT"),
+    PgType(22, "int2vector", "int2vector", -1, 1006, "VARCHAR"),
     PgType(23, "int4", "integer", 4, 1007, "INTEGER"),
     PgType(25, "text", "text", -1, 1009, "VARCHAR"),
     PgType(26, "oid", "oid", 4, 1028, "UINTEGER"),

@@ -15,7 +15,7 @@ from privsql.engines.public import Columns, Contents, PublicDatabase
 from privsql.errors import DataError, ProgrammingError, QueryRefused
 from privsql.gateway import Result
 from privsql.proxy.catalog import functions, model, rows
-from privsql.proxy.catalog.rewrite import PREFIX, called, catalog_table, object_type, rewrite
+from privsql.proxy.catalog.rewrite import PREFIX, called, catalog_table, is_vector, object_type, rewrite
 from privsql.proxy.catalog.schemas import SCHEMAS
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
@@ -79,6 +79,7 @@ class PgCatalog:
         return bool(asked)
 
     def _run(self, tree: exp.Query) -> Result:
+        vectors = {item.alias for item in tree.selects if is_vector(item.unalias())}
         with parse.sqlglot_errors():
             rewrite(tree, self._constants, self._functions)
         tree, wanted = parse.from_postgres(tree, SCHEMAS)
@@ -104,7 +105,7 @@ class PgCatalog:
         except DataError as error:
             said = re.search(r"ProgrammingError: (.*)", str(error))
             raise (ProgrammingError(said[1]) if said else error) from None
-        return Result(_with_oids(columns), table.rename_columns([name for name, _ in columns]))
+        return Result(_catalog_types(columns, vectors), table.rename_columns([name for name, _ in columns]))
 
     @cached_property
     def _relations(self) -> list[model.Relation]:
@@ -127,14 +128,16 @@ class PgCatalog:
             return rows.as_arrow(name, listed()[name])
 
         def live() -> pa.Table:
-            return rows.as_arrow("pg_settings", [dict(name=k, setting=v) for k, v in settings().items()])
+            return rows.as_arrow("pg_settings", [{"name": k, "setting": v} for k, v in settings().items()])
 
         contents = {name: Contents(str, partial(fixed, name)) for name in SCHEMAS}
         contents["pg_settings"] = Contents(lambda: repr(settings()), live)
         return PublicDatabase(SCHEMAS, contents, _MEMORY_MB)
 
 
-def _with_oids(columns: Columns) -> Columns:
+def _catalog_types(columns: Columns, vectors: set[str]) -> Columns:
+    """psqlODBC reads an index's columns only from an int2vector."""
+    oids = {"UINTEGER": "oid", "UINTEGER[]": "_oid"}
     return tuple(
-        (name, {"UINTEGER": "oid", "UINTEGER[]": "_oid"}.get(type_, type_)) for name, type_ in columns
+        (name, "int2vector" if name in vectors else oids.get(type_, type_)) for name, type_ in columns
     )

@@ -38,7 +38,8 @@ def all_settings(settings: Mapping[str, str]) -> dict[str, str]:
 def constants(analyst: str, database: str, settings: Mapping[str, str]) -> dict[str, object]:
     """The functions whose result is the same for any arguments."""
     server = settings.get("server_version", "15.0").split()[0]
-    unknown = """pg_get_expr pg_get_viewdef pg_get_serial_sequence pg_get_statisticsobjdef_columns pg_get_partkeydef
+    unknown = """pg_advisory_unlock_all
+        pg_get_expr pg_get_viewdef pg_get_serial_sequence pg_get_statisticsobjdef_columns pg_get_partkeydef
         pg_get_triggerdef pg_get_ruledef pg_get_function_result pg_get_function_arguments shobj_description
         pg_tablespace_location inet_server_addr inet_client_addr"""
     sizes = "pg_table_size pg_relation_size pg_total_relation_size pg_indexes_size pg_database_size pg_size_pretty"

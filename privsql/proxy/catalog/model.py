@@ -86,13 +86,18 @@ def _foreign_keys(
     entry: Table, relation: Relation, visible: dict[str, Relation], oids: Iterator[int]
 ) -> Iterator[Key]:
     for reference in entry.all_references:
-        parent, columns = visible.get(reference.table), _key_columns(entry, reference.columns, relation.columns)
+        parent, columns = (
+            visible.get(reference.table),
+            _key_columns(entry, reference.columns, relation.columns),
+        )
         if columns and parent and parent.primary_key:
             name = "_".join([relation.name, *reference.columns, "fkey"])
             yield Key(next(oids), name, columns, parent.primary_key.index, parent)
 
 
-def _key_columns(entry: Table, names: tuple[str, ...], columns: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
+def _key_columns(
+    entry: Table, names: tuple[str, ...], columns: tuple[Attribute, ...]
+) -> tuple[Attribute, ...]:
     """The columns of a key, or none if any is hidden."""
     visible = {column.name: column for column in columns if _has_keys(entry)}
     return tuple(visible[name] for name in names) if visible.keys() >= set(names) else ()

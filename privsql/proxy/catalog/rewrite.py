@@ -53,7 +53,7 @@ def _target(node: exp.Cast) -> str:
 def rewrite(tree: exp.Query, constants: Mapping[str, object], functions: Mapping[str, Function]) -> None:
     for node in list(tree.walk()):
         # Noted now, since by the time of its parent's turn a node has been replaced.
-        if (object_type(node) or _is_vector(node)) and _is_shown(node, tree):
+        if (object_type(node) or is_vector(node)) and _is_shown(node, tree):
             node.meta["shown"] = True
     for node in reversed(list(tree.walk())):
         parent, key, index = node.parent, node.arg_key, node.index
@@ -65,7 +65,7 @@ def rewrite(tree: exp.Query, constants: Mapping[str, object], functions: Mapping
             parent.set(key, new, index)
 
 
-def _is_vector(node: Expr) -> bool:
+def is_vector(node: Expr) -> bool:
     return isinstance(node, exp.Column) and bool(_VECTORS.search(node.name))
 
 
@@ -83,9 +83,11 @@ def _rewritten(node: Expr, constants: Mapping[str, object], functions: Mapping[s
     name = called(node)
     if isinstance(node, exp.Table):
         return _table(node)
+    if name and isinstance(node.parent, exp.Table) and not node.parent.alias and name not in SCHEMAS:
+        node.parent.set("alias", exp.TableAlias(this=exp.to_identifier(name)))
     if isinstance(node, exp.Cast):
         return _cast(node)
-    if isinstance(node, exp.Bracket) and _is_vector(bare(node.this)) and len(node.expressions) == 1:
+    if isinstance(node, exp.Bracket) and is_vector(bare(node.this)) and len(node.expressions) == 1:
         place = exp.Add(this=exp.Paren(this=node.expressions[0]), expression=literal(1))
         node.set("expressions", [place])
     elif isinstance(node, exp.Dot) and node.this.name == "information_schema":
@@ -135,7 +137,7 @@ def _call(name: str, arguments: list[Expr], function: Function) -> Expr:
 def _built_in(node: exp.Anonymous) -> Expr:
     match function_name(node).removeprefix(KEPT), node.expressions:
         case "array_lower", [array, _]:
-            return call("sign", _last_place(array, vector_offset=0)) if not _is_vector(array) else literal(0)
+            return call("sign", _last_place(array, vector_offset=0)) if not is_vector(array) else literal(0)
         case "array_upper", [array, _]:
             return _last_place(array, vector_offset=-1)
         case "_pg_expandarray", [array]:
@@ -162,6 +164,4 @@ def _built_in(node: exp.Anonymous) -> Expr:
 
 def _last_place(array: Expr, vector_offset: int) -> Expr:
     size = cast(call("nullif", call("len", array), literal(0)), "INTEGER")
-    return (
-        exp.Paren(this=exp.Add(this=size, expression=literal(vector_offset))) if _is_vector(array) else size
-    )
+    return exp.Paren(this=exp.Add(this=size, expression=literal(vector_offset))) if is_vector(array) else size

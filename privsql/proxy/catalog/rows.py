@@ -43,7 +43,7 @@ _BITS = {"int2": 16, "int4": 32, "int8": 64, "float4": 24, "float8": 53}
 def all_rows(relations: Sequence[Relation], analyst: str, database: str) -> dict[str, list[Row]]:
     entries = [*_server(analyst, database)]
     for relation in relations:
-        entries += _pg_catalog(relation)
+        entries += _pg_catalog(relation, analyst)
         entries += [(INFORMATION + name, row) for name, row in _information(relation, analyst, database)]
     rows = defaultdict(list)
     for table, row in entries:
@@ -115,10 +115,11 @@ def _collation(type_: PgType) -> int:
     return _DEFAULT_COLLATION if _CATEGORIES.get((type_.element or type_).name) == "S" else 0
 
 
-def _pg_catalog(relation: Relation) -> Entries:
+def _pg_catalog(relation: Relation, analyst: str) -> Entries:
     oid, primary = relation.oid, relation.primary_key
+    may_read = f"{model.quoted(analyst)}=r/{OWNER_NAME}"
     # psql looks for foreign keys, in either direction, only where there are triggers.
-    flags = dict(relhasindex=bool(primary), relhastriggers=bool(relation.keys))
+    flags = dict(relhasindex=bool(primary), relhastriggers=bool(relation.keys), relacl=[may_read])
     yield from _class(oid, relation.name, relation.columns, dict(relkind="r", relam=_HEAP, **flags))
     names = dict(schemaname="public", tablename=relation.name)
     yield "pg_tables", dict(**names, tableowner=OWNER_NAME, hasindexes=bool(primary))
