@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-scripts
+.PHONY: demo test lint bench bench-scripts soak superset
 
 demo: .venv/.runtime
 	@$(BIN)/privsql demo
@@ -21,6 +21,14 @@ bench: .venv/.bench
 bench-scripts: .venv/.dev
 	@for name in samplers views proxy; do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
+# Fifty clients against the proxy for a minute.
+soak: .venv/.dev
+	PRIVSQL_SOAK_SECONDS=60 $(BIN)/python -m pytest -s tests/proxy/test_soak.py
+
+# A real dashboard through the proxy. It needs Chromium, and rewrites the screenshot in docs/.
+superset: .venv/.dev .venv/.superset
+	$(BIN)/python -m tests.proxy.superset.dashboard .venv/superset/bin docs/superset.png
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("privsql needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -38,3 +46,10 @@ $(BIN)/pip:
 .venv/.bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	@touch $@ .venv/.runtime
+
+.venv/.superset: tests/proxy/superset/requirements.txt | $(BIN)/pip
+	@echo "Installing Superset in .venv/superset; this takes a few minutes the first time."
+	$(PYTHON) -m venv .venv/superset
+	.venv/superset/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check playwright
+	@touch $@
