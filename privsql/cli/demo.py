@@ -45,7 +45,7 @@ def demo(
 
 
 def _policy() -> bytes:
-    """A wheel has policies/ inside the package, and a checkout has it alongside."""
+    """A wheel has it inside the package, and a checkout has it alongside."""
     package = Path(__file__).parents[1]
     home = package if (package / "policies").is_dir() else package.parent
     return (home / "policies" / POLICY).read_bytes()
