@@ -64,6 +64,8 @@ ON_ROWS = cases(r"""
     floor((price - 2.2) / 0.1); floor(n * 0.3 / (price / price * 0 + 0.1)::numeric(4,1)); round((n + 194) / 200.0, 2);
     ((n + 194) / 200.0)::numeric(5,2); trunc((n + 22) / 100.0, 2); round((x / 1e9)::numeric, 12); round(n * 10, -1);
     sign(price) * 100 * 100; price * price * price * 1000000; price / (n - 0.25);
+    (n, b) = (7, true); (n, b) <> (7, true); octet_length(s); d - '2020-01-01'; d + make_interval(days => n, mins => 5);
+    d + make_interval(0, n); d + n * INTERVAL '1 day'; floor(extract(epoch FROM ts) / 86400) * 86400;
     length(s) / 2; char_length(s); upper(s); pg_catalog.lower(s); s || n; s || x; floor(n / 3.0) * 10 || 's';
     concat(s, n, b, x); concat_ws('-', s, NULL, d); format('%s: %s%%', s, n); trim(s); trim(LEADING 'a' FROM s);
     btrim(s, 'ac'); left(s, 2); left(s, -1); right(s, 2); substring(s, 2); substring(s FROM 2 FOR 1);

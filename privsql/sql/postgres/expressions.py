@@ -53,6 +53,15 @@ def same_meaning(node: Expr, type_: str | None) -> Expr:
                 # DuckDB would cut an interpolated decimal to the scale of its column.
                 if type_of(ordered) == EXACT:
                     ordered.set("this", cast(ordered.this, "DOUBLE"))
+        case exp.EQ() | exp.NEQ() if _are_rows(node.this, node.expression):
+            # DuckDB takes two rows' NULLs to be equal.
+            pairs = zip(node.this.expressions, node.expression.expressions, strict=True)
+            tests = (type(node)(this=operand(a), expression=operand(b)) for a, b in pairs)
+            return operand((all_of if isinstance(node, exp.EQ) else any_of)(tests))
+        case exp.MakeInterval():
+            return _make_interval(node)
+        case exp.Sub() if node.expression.is_string and inner in ("DATE", "TIMESTAMP"):
+            node.set("expression", _strictly(node.expression, str(inner)))
         case exp.WidthBucket():
             return _width_bucket(node)
         case exp.Substring():
@@ -72,6 +81,21 @@ def same_meaning(node: Expr, type_: str | None) -> Expr:
         case exp.Anonymous():
             return _call(node)
     return _arithmetic(node, type_) if isinstance(node, ARITHMETIC) else node
+
+
+def _are_rows(*sides: Expr) -> bool:
+    return all(isinstance(side, exp.Tuple) for side in sides)
+
+
+def _make_interval(node: exp.MakeInterval) -> Expr:
+    total: Expr = call("to_days", _number(0))
+    for part in list(node.iter_expressions()):
+        unit, amount = (part.name, part.expression) if isinstance(part, exp.Kwarg) else (part.arg_key, part)
+        unit = {"mins": "minute", "secs": "second"}.get(str(unit), str(unit).removesuffix("s"))
+        if unit not in node.arg_types:
+            raise ProgrammingError("make_interval takes years, months, weeks, days, hours, mins and secs.")
+        total = exp.Add(this=total, expression=call(f"to_{unit}s", amount))
+    return operand(total)
 
 
 def _arithmetic(node: Expr, type_: str | None) -> Expr:
@@ -252,6 +276,8 @@ def _call(node: exp.Anonymous) -> Expr:
             return exp.All(
                 this=exp.Paren(this=patterns.array_literal(choices.name) if choices.is_string else choices)
             )
+        case "octet_length", [text] if type_of(text) == "VARCHAR":
+            return call("strlen", text)
         case "every", [test]:
             return call("bool_and", test)
         case _ if not name.startswith(KEPT):

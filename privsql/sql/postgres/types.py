@@ -121,7 +121,7 @@ def infer(node: Expr) -> str | None:
             return "DOUBLE" if ordered in NUMBERS and isinstance(node.this, exp.PercentileCont) else ordered
         case exp.GenerateSeries():
             return common([node.args.get("start"), node.args.get("end")])
-        case exp.Interval():
+        case exp.Interval() | exp.MakeInterval():
             return "INTERVAL"
         case exp.Boolean() | exp.Predicate() | exp.Connector() | exp.Not():
             return "BOOLEAN"
@@ -158,7 +158,9 @@ def is_decimal_text(node: Expr) -> bool:
 
 def _arithmetic(node: Expr) -> str | None:
     sides = type_of(node.this), type_of(node.expression)
-    if sides == ("DATE", "DATE"):
+    if sides == ("DATE", "DATE") or (
+        sides[0] == "DATE" and isinstance(node, exp.Sub) and node.expression.is_string
+    ):
         return "INTEGER"
     if "DATE" in sides and set(sides) & set(INTEGERS):
         return "DATE"
