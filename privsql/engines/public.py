@@ -108,11 +108,7 @@ class PublicDatabase:
         with _analyst_errors(), self._connection.sql(query).to_arrow_reader(_BATCH_ROWS) as reader:
             for batch in reader:
                 batches.append(batch)
-                if (size := size + batch.get_total_buffer_size()) > megabytes << 20:
-                    raise OperationalError(
-                        f"The result is larger than the limit of {megabytes:,} MB. "
-                        "Ask for fewer rows or columns."
-                    )
+                check_size(size := size + batch.get_total_buffer_size(), megabytes)
             return pa.Table.from_batches(batches, reader.schema)
 
     def row(self, query: str) -> tuple[object, ...]:
@@ -127,6 +123,13 @@ class PublicDatabase:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def check_size(size: int, megabytes: int) -> None:
+    if size > megabytes << 20:
+        raise OperationalError(
+            f"The result is larger than the limit of {megabytes:,} MB. Ask for fewer rows or columns."
+        )
 
 
 def _quote(name: str) -> str:

@@ -116,6 +116,11 @@ class Backend:
             raise PgError("42P02", "Only a query can have parameters. Write this statement's values in it.")
         match command:
             case commands.Query(sql):
+                if portal.started:
+                    raise PgError(
+                        "55000", "This cursor or portal failed, and cannot run again. Open a new one."
+                    )
+                portal.started = True
                 reply, rows = await self._ask("execute", sql, portal)
                 for notice in reply.notices:
                     self._notice(notice)
@@ -195,7 +200,7 @@ class Backend:
     async def _declare(self, command: commands.Declare, portal: Portal) -> None:
         if self.status == IDLE and not command.hold:
             raise PgError("25P01", "A cursor needs a transaction. Send BEGIN first, or declare it WITH HOLD.")
-        cursor = replace(portal, command=commands.Query(command.sql), statement=None, hold=command.hold)
+        cursor = replace(portal, command=commands.Query(command.sql), hold=command.hold)
         cursor.formats, cursor.privacy = (int(command.binary),), self._privacy()
         await self.describe(cursor)
         self.open(command.name, cursor)

@@ -15,7 +15,9 @@ _LANDMARK = re.compile(rf"{_QUOTED}|--[^\n\r]*+|/\*|;|['\"].*", re.S)
 _TOKEN = re.compile(rf"{_QUOTED}|[+-]?(?:\d++\.?\d*+|\.\d++)(?:[Ee][+-]?\d++)?(?!\w)|[\w$]++|.", re.S)
 _BLANK = re.compile(r"(?:\s++|--[^\n\r]*+)*+")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_MAX_TOKENS = 200
+_MAX_TOKENS = 50
+_MAX_STATEMENTS = 1_000
+_MAX_LANDMARKS = 30_000
 _LEVELS = ("serializable", "repeatable read", "read committed", "read uncommitted")
 _SPELT_OUT = {
     "time zone": "timezone",
@@ -93,8 +95,15 @@ Command = Query | Begin | End | Savepoint | Set | Show | Declare | Fetch | Drop
 
 def split(text: str) -> list[str]:
     """The statements that are not empty."""
-    statements, start, at = [], 0, 0 if ";" in text else len(text)
+    too_many = PgError("54001", "The message has too many statements, quotes or comments. Split it.")
+    if text.count("/*") > _MAX_LANDMARKS:
+        raise too_many
+    statements: list[str] = []
+    start, at, seen = 0, 0 if ";" in text else len(text), 0
     while found := _LANDMARK.search(text, at):
+        # This runs in the server's own process, so it must be brief.
+        if (seen := seen + 1) > _MAX_LANDMARKS or len(statements) > _MAX_STATEMENTS:
+            raise too_many
         at = _past_comment(text, found.start()) if found[0] == "/*" else found.end()
         if found[0] == ";":
             statements.append(text[start : found.start()])

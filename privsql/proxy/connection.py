@@ -20,8 +20,8 @@ _TURN_SECONDS = 0.005
 """How long one connection may keep the others waiting."""
 _LONG_TEXT = 5_000
 _BATCH_BYTES = 1 << 20
-_SMALL_CELLS = 2_000
-"""Less text or fewer cells than these are not worth a thread."""
+_SMALL_CELLS = 4_000
+"""Less text or fewer cells than these are not worth a thread. A column costs as much as 100 cells."""
 
 
 class Connection:
@@ -144,7 +144,7 @@ class Connection:
         if len(values) < wanted or (statement.described and len(values) > wanted):
             raise PgError("08P01", f"The statement has {wanted} parameter(s), but {len(values)} were given.")
         binary = each_format(codes, len(values))
-        portal = Portal(statement.command, statement.oids, values, binary, formats, statement=statement)
+        portal = Portal(statement.command, statement.oids, values, binary, formats)
         portal.fields = statement.fields if statement.described else None
         each_format(formats, len(portal.fields or formats))
         self.backend.open(name, portal)
@@ -186,11 +186,7 @@ class Connection:
 
     async def _close(self, body: Body) -> None:
         kind, name = _target(body)
-        portals = self.backend.portals
-        if kind == b"P":
-            portals.pop(name, None)
-        elif statement := self.backend.statements.pop(name, None):
-            self.backend.portals = {key: p for key, p in portals.items() if p.statement is not statement}
+        (self.backend.portals if kind == b"P" else self.backend.statements).pop(name, None)
         self._wire.send(b"3")
 
     async def _function_call(self, _: Body) -> None:
@@ -216,7 +212,7 @@ class Connection:
             types = [type_ for _, type_ in portal.fields]
             binary = each_format(portal.formats, len(types))
             for batch in _batches(rows):
-                if batch.num_rows * len(types) <= _SMALL_CELLS and batch is rows:
+                if (batch.num_rows + 100) * len(types) <= _SMALL_CELLS and batch is rows:
                     self._wire.send_whole(data_rows(batch, types, binary))
                 else:
                     self._wire.send_whole(await asyncio.to_thread(data_rows, batch, types, binary))

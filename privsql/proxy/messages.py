@@ -143,10 +143,12 @@ class Wire:
             await self.flush()
 
     def close(self, farewell: PgError | None) -> None:
-        if farewell and not self.writer.is_closing():
+        if self.writer.is_closing():
+            return
+        if farewell:
             self.send(b"E", report("FATAL", farewell.state, farewell.message))
             self.writer.write(self._pending)
-        self.writer.close()
         # A client that never reads would otherwise keep its socket for ever.
         if self.writer.transport.get_write_buffer_size():
             asyncio.get_running_loop().call_later(1, self.writer.transport.abort)
+        self.writer.close()

@@ -63,6 +63,8 @@ def decode(number: int, data: bytes | None, oid: int, binary: bool, guessed: boo
             if guessed or (type_ and type_.name.startswith(("date", "time"))):
                 return text
             raise
+    except UnicodeDecodeError:
+        raise PgError("22021", f"${number} is not valid UTF-8, the only encoding served.") from None
     except _UNREADABLE:
         name = type_.sql_name if type_ else "text"
         raise PgError("22P03" if binary else "22P02", f"${number} is not a valid {name}.") from None
@@ -88,7 +90,7 @@ def _from_text(text: str, type_: PgType) -> object:
             instant = dt.datetime.fromisoformat(re.sub(r"^(.{10}) (?=[+-])", r"\1 00:00", text))
             return instant.replace(tzinfo=(instant.tzinfo or dt.UTC) if type_.name == "timestamptz" else None)
         case "interval":
-            return Interval(text)
+            return Interval(text.replace("+", ""))  # DuckDB reads no plus sign
         case "uuid":
             return UUID(text)
         case "bytea":

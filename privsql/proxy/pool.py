@@ -4,6 +4,7 @@ Each analyst has workers of their own, so nobody waits for another's query or sh
 """
 
 import asyncio
+import math
 import multiprocessing
 import socket
 import time
@@ -27,6 +28,7 @@ from privsql.proxy.timing import Overruns, first_deadline
 IDLE_SECONDS = 600
 _GRACE_SECONDS = 0.5
 """How long the public part of a cancelled statement may go on, which spares most workers a restart."""
+_BURST_BYTES, _BYTES_A_SECOND, _ENTRY_BYTES = 64 << 20, 32 << 10, 200
 _GONE = (EOFError, ConnectionError)
 
 # A worker is forked from a process that has the libraries loaded, and no data, secret or client's socket.
@@ -90,6 +92,7 @@ class Pool:
         self._slots: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._jobs: set[asyncio.Task[Answer]] = set()
         self._loading = asyncio.Lock()
+        self._paced: dict[str, float] = {}
 
     @property
     def policy(self) -> Policy:
@@ -105,6 +108,7 @@ class Pool:
         limits = self.policy.proxy
         key = analyst, limits.workers
         slots = self._slots.get(key) or self._slots.setdefault(key, asyncio.Semaphore(limits.workers))
+        await self._pace(analyst, request)
         await slots.acquire()
         clock = _Clock(float(limits.timeout_seconds))
 
@@ -136,6 +140,15 @@ class Pool:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
         self.retire_idle(0)
+
+    async def _pace(self, analyst: str, request: Request) -> None:
+        """Even a free statement goes into the audit log, so a flood of them could fill the disk."""
+        size = _ENTRY_BYTES + len(request.sql) + sum(20 + len(value or b"") for value in request.values)
+        while (
+            ahead := self._paced.get(analyst, -math.inf) - time.monotonic()
+        ) > _BURST_BYTES / _BYTES_A_SECOND:
+            await asyncio.sleep(ahead - _BURST_BYTES / _BYTES_A_SECOND)
+        self._paced[analyst] = time.monotonic() + max(ahead, 0) + size / _BYTES_A_SECOND
 
     async def _load(self, policy: Policy) -> None:
         process = _Process(worker.survey, policy)

@@ -33,12 +33,12 @@ class Portal:
     formats: tuple[int, ...] = ()
     fields: Fields | None = None
     """Once the client has been told of them, the rows must match."""
-    statement: Statement | None = None
     hold: bool = False
     number: int = 0
     """Portals are numbered as they are opened, so that a rollback can tell which to close."""
     privacy: tuple[tuple[str, str], ...] | None = None
     """A cursor costs what it would have when it was declared."""
+    started: bool = False
     tag: str | None = None
     """Set once it has run."""
     rows: pa.Table | None = None

@@ -120,21 +120,27 @@ def _numeric_text(values: pa.Array) -> pa.Array:
 
 def _numeric_binary(values: pa.Array) -> pa.Array:
     """A header of four numbers, then digits in base 10,000 with no zeros at either end."""
-    scale = values.type.scale
+    scale, count = values.type.scale, len(values)
     extra = -scale % 4
-    width = 44 - extra
-    negative, digits = _digits(values, width)
-    digits = _joined(digits.fill_null("0" * width), "0" * extra)
-    places = (np.frombuffer(_data(digits), np.uint8) - ord("0")).reshape(-1, 11, 4)
-    groups = places @ np.array([1000, 100, 10, 1], np.int16)
-    nonzero = groups != 0
-    kept = np.logical_or.accumulate(nonzero, 1) & np.logical_or.accumulate(nonzero[:, ::-1], 1)[:, ::-1]
-    counts = kept.sum(1)
-    weights = np.where(counts, 10 - (scale + extra) // 4 - kept.argmax(1), 0)
-    signs = negative.fill_null(False).to_numpy(zero_copy_only=False) * 0x4000
-    words = np.column_stack([counts, weights, signs, np.full(len(values), scale), groups]).astype(">i2")
-    offsets = np.concatenate([[0], np.cumsum(8 + 2 * counts)])
-    return _variable(offsets, words[np.column_stack([np.ones((len(values), 4), bool), kept])])
+    size = (values.type.precision + extra) // 4 + 1
+    negative, digits = _digits(values, 4 * size - extra)
+    data = _data(digits.fill_null("0" * (4 * size - extra)))
+    # One row for each place, since numpy is quick along long rows.
+    places = np.zeros((4 * size, count), np.int16)
+    places[: 4 * size - extra] = np.frombuffer(data, np.uint8).reshape(count, 4 * size - extra).T - ord("0")
+    groups = 1000 * places[0::4] + 100 * places[1::4] + 10 * places[2::4] + places[3::4]
+    begun, more = groups != 0, groups != 0
+    for n in range(1, size):
+        begun[n] |= begun[n - 1]
+        more[-n - 1] |= more[-n]
+    kept = np.ones((4 + size, count), bool)
+    kept[4:] = begun & more
+    words = np.empty((4 + size, count), np.int16)
+    words[0] = kept[4:].sum(0, np.int16)
+    words[1] = np.where(words[0], begun.sum(0, np.int16) - 1 - (scale + extra) // 4, 0)
+    words[2] = negative.fill_null(False).to_numpy(zero_copy_only=False) * 0x4000
+    words[3], words[4:] = scale, groups
+    return _variable(np.concatenate([[0], np.cumsum(8 + 2 * words[0])]), words.T[kept.T].astype(">i2"))
 
 
 def _instant_text(values: pa.Array, zone: str) -> pa.Array:

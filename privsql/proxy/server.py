@@ -133,7 +133,11 @@ class _Server:
                 async with asyncio.timeout(60):
                     await reload.wait()
                 reload.clear()
-                await self._reload()
+                try:
+                    await self._reload()
+                except Exception as error:
+                    _log_fault(error)
+                    log("reload_refused")
             self._pool.retire_idle()
 
     def _load_tls(self) -> login.Tls | None:

@@ -54,10 +54,10 @@ def for_analyst(error: Exception) -> PgError | None:
     if isinstance(error, PgError):
         return error
     text = str(error)
-    if isinstance(error, errors.OperationalError) and re.search(r"""(^|[\s'"(])/[^\s/]+/""", text):
-        return None
     if text.startswith("Out of Memory"):  # DuckDB goes on to advise settings that no analyst can change
         text = "Out of Memory: the query needs more than this server allows. Sort, join or group fewer rows."
+    if isinstance(error, errors.OperationalError) and re.search(r"""(^|[\s'"(])/[^\s/]+/""", text):
+        return None
     for kind, words, state in _STATES:
         if isinstance(error, kind) and re.search(words, text):
             return PgError(state, text)

@@ -22,7 +22,7 @@ from privsql.release import Inputs
 RELAX_SECONDS = 3600
 """A doubled deadline halves after this long without an overrun."""
 
-_OVERHEAD = 0.1
+_OVERHEAD = 0.125
 _PER_INPUT_ROW = 2e-6
 _LEAST_SCAN = 1 / 64
 
@@ -38,13 +38,13 @@ class Work:
     @classmethod
     def of(cls, release: Release, inputs: Inputs) -> "Work":
         searches = sum(statistic.kind in ORDER_STATISTICS for statistic in release.statistics)
-        passes = 1 + release.chooses_groups + len(release.statistics) / 2 + 2 * searches
+        passes = 1 + release.chooses_groups + len(release.statistics) / 4 + 2 * searches
         public = [*inputs.tables.values(), *([] if inputs.cells is None else [inputs.cells])]
         return cls(tuple(sorted(release.tables)), passes, sum(table.num_rows for table in public))
 
 
 def calibrate(engine: Engine, table: str) -> float:
-    """The processor seconds that grouping the whole table by person takes, rounded up to a power of two."""
+    """The seconds that grouping the whole table by person takes, rounded up to a power of two."""
     query = fill(
         "SELECT max(h) FROM (SELECT bit_xor(hash(*COLUMNS(*))) AS h FROM $rows GROUP BY $person)",
         rows=exp.table_(table, quoted=True),
@@ -53,9 +53,10 @@ def calibrate(engine: Engine, table: str) -> float:
 
     def seconds() -> float:
         with engine.snapshot() as snapshot:
-            start = time.process_time()
+            clock, processor = time.monotonic(), time.process_time()
             snapshot.fetch(text_of(query))
-            return time.process_time() - start
+            # On a busy machine the processor time is the truer figure.
+            return min(time.monotonic() - clock, time.process_time() - processor)
 
     return float(2.0 ** math.ceil(math.log2(max(min(seconds(), seconds()), _LEAST_SCAN))))
 
@@ -64,7 +65,7 @@ def first_deadline(work: Work, scans: Mapping[str, float], limits: Proxy) -> flo
     if limits.deadline_seconds:
         return float(limits.deadline_seconds)
     scan = sum(scans.get(table, 0) for table in work.tables)
-    return (_OVERHEAD + scan + _PER_INPUT_ROW * work.input_rows) * work.passes
+    return (_OVERHEAD + 2 * scan + _PER_INPUT_ROW * work.input_rows) * work.passes
 
 
 class Overruns:

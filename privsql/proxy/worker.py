@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from privsql.budget import Admission, Ledger
 from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.public import check_size
 from privsql.errors import Error, OperationalError
 from privsql.gateway import Result, Session
 from privsql.plan import Release
@@ -113,6 +114,8 @@ class _Worker:
         if result.columns is None:
             return Reply(None, notices=result.notices), None
         rows, fields = conform(result.rows, fields_of(result.columns), request.promised)
+        # Again, since a catalog's result has not been measured, and a value can grow when it becomes text.
+        check_size(rows.get_total_buffer_size(), self._session.policy.proxy.result_mb)
         return Reply(fields, notices=result.notices), rows
 
     def _parameters(self, request: Request) -> tuple[tuple[int, ...], Sequence[object]]:
@@ -167,7 +170,6 @@ def _detach(link: socket.socket, memory: tuple[threading.Event, int] | None) -> 
     link.setblocking(True)
     for number in (signal.SIGINT, signal.SIGHUP):  # a terminal sends these to all, and the server decides
         signal.signal(number, signal.SIG_IGN)
-    os.nice(5)
     # A core dump or a library's last words could hold private rows.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
