@@ -1,6 +1,7 @@
 """Arrow rows as DataRow messages, in text or binary. The work is done a column at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ EPOCH_DAYS = 10_957
 _DAY = 86_400 * 10**6
 _YEAR_1, _YEAR_10000 = -719_162, 2_932_897
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_MINUS = 0x4000
 _NOTHING = pa.scalar(b"", pa.binary())
 _SKIP_NULLS = pc.JoinOptions("skip")
 
@@ -111,6 +113,16 @@ def _digits(values: pa.Array, width: int) -> tuple[pa.Array, pa.Array]:
 
 
 def _numeric_text(values: pa.Array) -> pa.Array:
+    """A numeric is held as a decimal or as a double, and is never written with an exponent."""
+    if values.type == pa.float64():
+        values = pc.add(values, 0.0)  # there is no minus zero
+        numbers = _numbers(values, "f8")
+        size = np.abs(numbers)
+        odd = np.isfinite(size) & (size != 0) & ((size < 1e-4) | (size >= 1e15))
+        spell = partial(np.format_float_positional, trim="-")
+        return _patched(
+            _float_text(values), numbers, odd, lambda some: pa.array(map(spell, some), pa.string())
+        )
     scale = values.type.scale
     if scale <= 6:  # past that, Arrow writes small numbers with an exponent
         return values.cast(pa.string())
@@ -119,12 +131,28 @@ def _numeric_text(values: pa.Array) -> pa.Array:
 
 
 def _numeric_binary(values: pa.Array) -> pa.Array:
-    """A header of four numbers, then digits in base 10,000 with no zeros at either end."""
-    scale, count = values.type.scale, len(values)
-    extra = -scale % 4
-    size = (values.type.precision + extra) // 4 + 1
-    negative, digits = _digits(values, 4 * size - extra)
-    data = _data(digits.fill_null("0" * (4 * size - extra)))
+    if values.type != pa.float64():
+        negative, digits = _digits(values, 1)
+        signs = negative.fill_null(False).to_numpy(zero_copy_only=False) * _MINUS
+        return _base_10000(signs, digits.fill_null("0"), values.type.scale, values.type.scale)
+    numbers = values.fill_null(0).to_numpy()
+    kinds = [np.isnan(numbers), numbers == np.inf, numbers == -np.inf, numbers < 0]
+    texts = _numeric_text(pa.array(np.where(np.isfinite(numbers), np.abs(numbers), 0)))
+    points = pc.find_substring(texts, ".").to_numpy()
+    scales = np.where(points < 0, 0, _lengths(texts) - points - 1)
+    most = int(scales.max(initial=0))
+    digits = _joined(pc.replace_substring(texts, ".", ""), pc.binary_repeat("0", most - scales))
+    return _base_10000(np.select(kinds, [0xC000, 0xD000, 0xF000, _MINUS]), digits, most, scales)
+
+
+def _base_10000(signs: NDArray[Any], digits: pa.Array, fraction: int, scales: NDArray[Any] | int) -> pa.Array:
+    """A header of four numbers, then groups of four digits with no zero group at either end.
+
+    The last `fraction` of the digits come after the point, and `scales` says how many of those to show.
+    """
+    count, extra = len(digits), -fraction % 4
+    size = (int(_lengths(digits).max(initial=0)) + extra) // 4 + 1
+    data = _data(pc.ascii_lpad(digits, 4 * size - extra, "0"))
     # One row for each place, since numpy is quick along long rows.
     places = np.zeros((4 * size, count), np.int16)
     places[: 4 * size - extra] = np.frombuffer(data, np.uint8).reshape(count, 4 * size - extra).T - ord("0")
@@ -137,9 +165,8 @@ def _numeric_binary(values: pa.Array) -> pa.Array:
     kept[4:] = begun & more
     words = np.empty((4 + size, count), np.int16)
     words[0] = kept[4:].sum(0, np.int16)
-    words[1] = np.where(words[0], begun.sum(0, np.int16) - 1 - (scale + extra) // 4, 0)
-    words[2] = negative.fill_null(False).to_numpy(zero_copy_only=False) * 0x4000
-    words[3], words[4:] = scale, groups
+    words[1] = np.where(words[0], begun.sum(0, np.int16) - 1 - (fraction + extra) // 4, 0)
+    words[2], words[3], words[4:] = signs, scales, groups
     return _variable(np.concatenate([[0], np.cumsum(8 + 2 * words[0])]), words.T[kept.T].astype(">i2"))
 
 

@@ -41,7 +41,7 @@ _SCALARS = (
     PgType(1114, "timestamp", "timestamp without time zone", 8, 1115, "TIMESTAMP"),
     PgType(1184, "timestamptz", "timestamp with time zone", 8, 1185, "TIMESTAMP WITH TIME ZONE"),
     PgType(1186, "interval", "interval", 16, 1187, "INTERVAL"),
-    PgType(1700, "numeric", "numeric", -1, 1231, "DECIMAL(38,10)"),
+    PgType(1700, "numeric", "numeric", -1, 1231, "DOUBLE"),
     PgType(2950, "uuid", "uuid", 16, 2951, "UUID"),
 )
 
@@ -59,7 +59,7 @@ _NAMES = {
     **{type_.duckdb: type_.name for type_ in _SCALARS},
     **dict.fromkeys(("TINYINT", "UTINYINT"), "int2"),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "timestamp"),
-    **{"VARCHAR": "text", "USMALLINT": "int4", "UINTEGER": "int8", "JSON": "json"},
+    **{"VARCHAR": "text", "DOUBLE": "float8", "USMALLINT": "int4", "UINTEGER": "int8", "JSON": "json"},
 }
 
 
@@ -68,6 +68,7 @@ def pg_type(type_: str) -> PgType:
     """For a type as DuckDB spells it. One that PostgreSQL lacks, such as a STRUCT, becomes text.
 
     A lower-case name is PostgreSQL's own (`oid`, `name`, `char`, `_int2`), for the catalog's results.
+    A `numeric` without a precision, such as an average, is held as a DOUBLE.
     """
     if type_ in BY_NAME:
         return BY_NAME[type_]

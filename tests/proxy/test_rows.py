@@ -1,5 +1,6 @@
 """Values are spelt as PostgreSQL spells them. The expected text is that of PostgreSQL 15."""
 
+import math
 import random
 import struct
 from decimal import Decimal
@@ -96,6 +97,17 @@ def test_binary_numerics_are_exact_and_have_no_spare_zeros(precision, scale):
     load = psycopg.adapt.Transformer().get_loader(1700, psycopg.pq.Format.BINARY).load
     assert null is None and [load(cell) for cell in found] == values
     assert not any(bytes(2) in (cell[8:10], cell[8:][-2:]) for cell in found)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_numeric_that_is_held_as_a_double_keeps_its_digits(binary):
+    values = [0.0, 1 / 3, -2.5e-12, 5e-324, 1e4, 123456789012.5, -1.5e15, 1.7e308, math.inf, -math.inf]
+    rows, fields = conform(pa.table({"x": [None, math.nan, *values]}), fields_of((("x", "numeric"),)), None)
+    null, *found = cells(rows, fields[0][1], binary)
+    load = psycopg.adapt.Transformer().get_loader(1700, psycopg.pq.Format(binary)).load
+    nan, *numbers = map(load, found)
+    assert null is None and nan.is_nan() and numbers == [Decimal(repr(value)) for value in values]
+    assert binary or not any(b"e" in cell for cell in found)
 
 
 def test_binary_infinities():
