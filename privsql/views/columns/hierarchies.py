@@ -1,0 +1,136 @@
+"""Columns with a hierarchy: a class shows the lowest node above all its values."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from privsql.errors import PolicyError
+from privsql.views.columns.base import ANY, Digit, Labels, codes, distinct, known
+from privsql.views.columns.ranges import Scale
+from privsql.views.groups import Array, Groups
+
+Complaint = Callable[[str], PolicyError]
+
+
+class Tree:
+    """Leaves are numbered depth first, so a node is a range of them. NULL is the last, under the root.
+
+    Level 0 is the root, `*`. The arrays are indexed by level and leaf, and describe the leaf's ancestor.
+    """
+
+    def __init__(self, lines: Sequence[tuple[str, ...]]) -> None:
+        paths = sorted((ANY, *line[::-1]) for line in lines)
+        self.null = len(paths)
+        self.names = np.array([*paths, (ANY, *[None] * len(lines[0]))], object).T
+        begins = np.ones(self.names.shape, bool)
+        begins[:, 1:] = np.logical_or.accumulate(self.names[:, 1:] != self.names[:, :-1])
+        self.nodes = np.cumsum(begins, axis=1) - 1
+        self.first = np.array([np.searchsorted(level, level) for level in self.nodes])
+        self.last = np.array([np.searchsorted(level, level, side="right") - 1 for level in self.nodes])
+
+    def ancestor(self, low: Array, high: Array) -> Array:
+        """The lowest node above each range of leaves, as an index into the flattened arrays."""
+        low = low.astype(np.intp)
+        found: Array = low + sum(last.take(low) >= high for last in self.last[1:]) * (self.null + 1)
+        return found
+
+
+class _Nodes:
+    """The search's side of a column in which each item covers the leaves from `low` to `high`."""
+
+    merge: np.ufunc = np.maximum
+
+    def __init__(self, tree: Tree, low: Array, high: Array) -> None:
+        self._tree, self.cells = tree, low
+        lane = np.min_scalar_type(tree.null)
+        self.lanes: Sequence[Array] = [~low.astype(lane), high.astype(lane)]
+        size = tree.null + 2
+        occurs = np.cumsum(np.bincount(low, minlength=size) - np.bincount(high + 1, minlength=size)) > 0
+        before = np.append(0, np.cumsum(occurs))
+        covered = before[tree.last + 1] - before[tree.first]
+        self._penalties = (covered * (covered > 1) / before[-1]).astype(np.float32)
+        self._weights = self._penalties[:-1] @ np.bincount(low, minlength=size - 1) / len(low)
+
+    def penalty(self, lanes: Sequence[Array]) -> Array:
+        penalty: Array = self._penalties.take(self._tree.ancestor(~lanes[0], lanes[1]))
+        return penalty
+
+    def digits(self, random: np.random.Generator) -> list[Digit]:
+        digits = []
+        for weight, nodes, first in zip(self._weights, self._tree.nodes[1:], self._tree.first, strict=False):
+            among_siblings = nodes - nodes[first]
+            digits.append(Digit(weight, random.permutation(among_siblings.max() + 1)[among_siblings]))
+        return digits
+
+    def _ancestors(self, classes: Groups) -> tuple[Array, Array]:
+        """Each class's node, and its last leaf."""
+        low, high = (classes.reduce(self.merge, lane) for lane in self.lanes)
+        return self._tree.ancestor(~low, high), high
+
+
+class Categories(_Nodes):
+    """Text, which shows the node's name."""
+
+    def __init__(
+        self, name: str, column: pa.Array, tree: Tree, complain: Complaint, *, labelled: bool
+    ) -> None:
+        self._name = name
+        # A name that several nodes share covers them all.
+        leaves: dict[str | None, tuple[int, int]] = {}
+        for leaf, path in enumerate(tree.names.T):
+            for text in path if labelled else path[-1:]:
+                leaves[text] = (leaves.get(text, (leaf,))[0], leaf)
+        found = distinct(column)
+        texts = found.to_pylist()
+        _check_listed([text for text in texts if text not in leaves], complain)
+        low, high = np.array([leaves[text] for text in (*texts, None)])[codes(column, found)].T
+        super().__init__(tree, low.copy(), high)
+
+    def label(self, classes: Groups, rows: Array) -> Labels:
+        nodes, _ = self._ancestors(classes)
+        names = pa.array(self._tree.names.ravel(), pa.large_string())
+        return Labels({self._name: names.take(nodes)}, self._penalties.take(nodes))
+
+
+class Bands(_Nodes):
+    """Numbers and dates, which keep their type and show the range of the node's leaves."""
+
+    def __init__(self, name: str, parts: Sequence[pa.Array], tree: Tree, complain: Complaint) -> None:
+        try:
+            leaves = known(pa.array(tree.names[-1, :-1], pa.string()).cast(parts[0].type))
+        except pa.ArrowException as error:
+            raise complain(f"each line must start with a value of the column's type. {error}.") from None
+        if leaves.null_count:
+            raise complain("NaN and infinity count as NULL, which needs no line. Remove theirs.")
+        self._scale = scale = Scale(name, parts[0], parts[1], parts[2], leaves)
+        leaf_of = np.append(codes(scale.values, leaves, null=-1), tree.null)
+        low, high = leaf_of[scale.low], leaf_of[scale.high]
+        _check_listed(distinct(parts[0].filter(low < 0)).cast(pa.string()).to_pylist(), complain)
+        super().__init__(tree, np.minimum(low, high), np.maximum(low, high))
+        positions = codes(leaves, scale.values)
+        positions = np.append(positions, positions[-1])  # NULL widens no range
+        self._least, self._greatest = (
+            np.array(
+                [
+                    merge.reduceat(positions, np.unique(f))[n]
+                    for f, n in zip(tree.first, tree.nodes, strict=True)
+                ]
+            )
+            for merge in (np.minimum, np.maximum)
+        )
+
+    def label(self, classes: Groups, rows: Array) -> Labels:
+        nodes, last = self._ancestors(classes)
+        null = self._scale.null
+        low = np.where(classes.reduce(np.minimum, self._scale.low) == null, null, self._least.take(nodes))
+        high = np.where(last == self._tree.null, null, self._greatest.take(nodes))
+        return self._scale.label(low, high, classes, rows)
+
+
+def _check_listed(missing: Sequence[str], complain: Complaint) -> None:
+    if missing:
+        more = f" and {len(missing) - 5} more" if missing[5:] else ""
+        raise complain(
+            f"the file has no line for {', '.join(map(repr, missing[:5]))}{more}. Add one for each."
+        )

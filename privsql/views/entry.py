@@ -1,0 +1,94 @@
+"""What a table's entry in the policy asks of its view. Nothing here reads a row."""
+
+import hashlib
+import json
+import re
+from typing import Literal
+
+from privsql.engines.protocol import Engine
+from privsql.policy.model import Policy, Table
+
+Family = Literal["ordered", "boolean", "text"]
+
+_FAMILIES: dict[Family, str] = {
+    "ordered": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)"
+    r"|DATE|TIME|TIMESTAMP( WITH TIME ZONE)?",
+    "boolean": r"BOOLEAN",
+    "text": r"VARCHAR|UUID",
+}
+
+
+def family(type_: str) -> Family | None:
+    """How a column of this DuckDB type is generalized; None where it cannot be published."""
+    return next((name for name, types in _FAMILIES.items() if re.fullmatch(types, type_)), None)
+
+
+def range_columns(name: str) -> tuple[str, str]:
+    return f"{name}_min", f"{name}_max"
+
+
+def k_by_role(entry: Table) -> dict[str, int]:
+    assert entry.k is not None
+    return entry.k if isinstance(entry.k, dict) else {"default": entry.k}
+
+
+def sensitive_columns(entry: Table) -> list[str]:
+    return [name for name, column in entry.columns.items() if column.kind == "sensitive"]
+
+
+def diversity(entry: Table) -> int:
+    """The l of l-diversity; 1 is none."""
+    return entry.l or (2 if sensitive_columns(entry) else 1)
+
+
+def view_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]:
+    """The view's columns and their DuckDB types, which are known before it is published."""
+    served = engine.schema(table)
+    taken = {name.lower(): name for name in served}
+    schema = {}
+    for name, type_ in served.items():
+        column, at = policy.tables[table].columns[name], ("tables", table, "columns", name)
+        kind = family(type_)
+        if kind is None:
+            raise policy.error(
+                at, f"a view holds numbers, dates, times, text and booleans, not {type_}. Hide this column."
+            )
+        if kind == "boolean" and column.hierarchy:
+            raise policy.error((*at, "hierarchy"), "a boolean has no levels to choose from. Remove this.")
+        schema[name] = "VARCHAR" if kind == "text" else type_
+        if kind == "ordered" and column.kind == "quasi":
+            for bound in range_columns(name):
+                if clash := taken.get(bound.lower()):
+                    raise policy.error(
+                        ("tables", table, "columns", clash),
+                        f"the view needs this name for the range of `{name}`. "
+                        "Rename one of the two in the source, or hide one.",
+                    )
+                schema[bound] = type_
+    return schema
+
+
+def fingerprint(policy: Policy, table: str) -> str:
+    """A digest of all that the entry says about a copy's contents, k aside.
+
+    A changed digest forces a replacement, which has a price in privacy. So it leaves out who may see the
+    table, where the files lie, and keys at their defaults (which a later privsql may add).
+    """
+    entry = policy.tables[table]
+    facts = entry.model_dump(exclude_defaults=True, exclude={"k", "roles", "columns"})
+    facts |= {"l": diversity(entry), "file": entry.file and entry.file.name, "columns": {}}
+    for name, column in entry.columns.items():
+        if column.hidden:
+            continue
+        described = column.model_dump(exclude_defaults=True)
+        for part in (described, described.get("generalize", {})):
+            if path := part.get("hierarchy"):
+                try:
+                    part["hierarchy"] = hashlib.sha256(path.read_bytes()).hexdigest()
+                except OSError as error:
+                    raise policy.error(
+                        ("tables", table, "columns", name),
+                        f"the hierarchy {path.name} cannot be read: {error.strerror}. Correct the path.",
+                    ) from None
+        facts["columns"][name] = described
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()

@@ -1,0 +1,227 @@
+"""Local recoding at a rising price: the cheapest classes form first, anywhere in the table.
+
+The price is the loss that a row may incur. Each round sorts the unplaced items by a new random key that
+keeps similar ones together, and prices two things for all of them at once:
+
+- to *found* a class with the items that follow, as few as the criteria allow;
+- to *join* a class that sorts nearby, paying also for the wider labels that its rows would get.
+
+Whatever is within the price happens, and the price rises. What is left at the end is suppressed, as far as
+the allowance permits, or else joins the class where it does least harm.
+
+Cutting the table from the top down loses a quarter more on census data, because an early cut parts
+neighbours for good.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from privsql.views.columns.base import Quasi
+from privsql.views.criteria import Criteria
+from privsql.views.groups import Array, Groups, spans
+
+_ROUNDS = (40, 300)
+"""The fewest and the most. More rounds lose less, with diminishing returns."""
+_EFFORT = 10_000_000
+"""The most rounds times items, within those limits."""
+_NEIGHBOURS = np.array([[-1], [0]])
+"""The classes that an item may join, by their offset from its own place in the order."""
+_JOINING = 0.85
+"""The share of the price that an item may pay to join. It waits a little, since others may need it to found."""
+_SUPPRESSION = 2
+"""The price of dropping a row, in rows that show nothing: it bends every count besides."""
+
+Lanes = list[list[Array]]
+"""For each column, its lanes."""
+
+
+def partition(columns: Sequence[Quasi], criteria: Criteria, random: np.random.Generator) -> Array:
+    search = _Search(columns, criteria, random)
+    search.run_round(0)
+    highest = _SUPPRESSION * len(columns)
+    items = max(len(search.pool), 1)
+    rounds = int(np.clip(min(items // 4, _EFFORT // items), *_ROUNDS))
+    # Steps are even up to a typical class's penalty, where most rows settle, and widen beyond it.
+    typical = search.typical_penalty()
+    for price in np.geomspace(typical, typical + highest, rounds)[1:] - typical:
+        search.run_round(price)
+    return search.finish(highest)
+
+
+class _Search:
+    def __init__(self, columns: Sequence[Quasi], criteria: Criteria, random: np.random.Generator) -> None:
+        self.columns, self.criteria, self.random = columns, criteria, random
+        self.rows = criteria.items.sizes
+        self.pool = random.permutation(len(self.rows))
+        self.placed = np.full(len(self.rows), -1)
+        # The classes so far. A class sorts where its `delegate`, one of its items, does.
+        self.count = 0
+        most = self.rows.sum() // criteria.k
+        self.sizes, self.delegate = np.zeros(most, np.intp), np.zeros(most, np.intp)
+        self.penalties = np.zeros(most, np.float32)
+        self.lanes = [[np.zeros(most, lane.dtype) for lane in column.lanes] for column in columns]
+
+    def run_round(self, price: float) -> None:
+        if not len(self.pool):
+            return
+        tables, keys = self._sort()
+        self._found(price)
+        keys = self._prune(keys)
+        if self.count and len(self.pool):
+            # The higher the price, the fewer other ways out, and the more items will follow one that joins.
+            followers = 0.45 + price / len(self.columns)
+            self._join(_JOINING * price, *self._offers(tables, keys, followers))
+            self._prune(keys)
+
+    def typical_penalty(self) -> float:
+        self._sort()
+        penalties = self._windows()[2]
+        return float(np.median(penalties[penalties > 0])) if penalties.any() else 1.0
+
+    def finish(self, suppression: float) -> Array:
+        if not self.count:
+            return np.zeros_like(self.placed)
+        if len(self.pool):
+            targets, costs, _ = self._offers(*self._sort(), followers=1)
+            dearest = np.argsort(-costs)[: np.count_nonzero(costs > suppression)]
+            targets[dearest[: self.criteria.suppressible(self.pool[dearest])]] = -1
+            self.placed[self.pool] = targets
+        return self.placed
+
+    def _sort(self) -> tuple[list[Array], Array]:
+        """Put the pool in a new order. Gives each column's part of the key by cell, and the pool's keys."""
+        tables = _draw_key(self.columns, self.random)
+        keys = self._keys(tables, self.pool)
+        order = np.argsort(keys)
+        self.pool = self.pool[order]
+        return tables, keys[order]
+
+    def _keys(self, tables: list[Array], items: Array) -> Array:
+        keys = np.zeros(len(items), np.int64)
+        for table, column in zip(tables, self.columns, strict=True):
+            keys |= table.take(column.cells.take(items))
+        return keys
+
+    def _prune(self, keys: Array) -> Array:
+        left = self.placed[self.pool] < 0
+        self.pool = self.pool[left]
+        return keys[left]
+
+    def _penalty(self, lanes: Lanes) -> Array:
+        return np.asarray(sum(column.penalty(own) for column, own in zip(self.columns, lanes, strict=True)))
+
+    def _windows(self) -> tuple[Array, Lanes, Array]:
+        """For each place in the pool where a class could start: where it would end, its lanes, its penalty."""
+        ends = self.criteria.reach(self.pool)
+        ends = ends[: np.searchsorted(ends, len(self.pool))]
+        windows = _Windows(ends)
+        lanes = [[windows.merge(c.merge, lane.take(self.pool)) for lane in c.lanes] for c in self.columns]
+        return ends, lanes, self._penalty(lanes)
+
+    def _found(self, price: float) -> None:
+        ends, lanes, penalties = self._windows()
+        cheap = np.flatnonzero(penalties <= price)
+        if not len(cheap):
+            return
+        starts = _disjoint(cheap[np.argsort(penalties[cheap], kind="stable")], ends, len(self.pool))
+        lengths = ends[starts] - starts + 1
+        classes = Groups(self.pool[spans(starts, lengths)], lengths)
+        sound = np.flatnonzero(self.criteria.holds(classes))
+        classes, starts = classes.take(sound), starts[sound]
+        new = self.count + np.arange(len(starts))
+        self.count += len(new)
+        self.placed[classes.members] = classes.spread(new)
+        self.sizes[new], self.penalties[new] = classes.reduce(np.add, self.rows), penalties[starts]
+        self.delegate[new] = classes.members[classes.starts + classes.sizes // 2]
+        for kept, found in zip(self.lanes, lanes, strict=True):
+            for lane, values in zip(kept, found, strict=True):
+                lane[new] = values[starts]
+
+    def _offers(self, tables: list[Array], keys: Array, followers: float) -> tuple[Array, Array, Array]:
+        """For each item of the pool: the best class nearby, the cost a row of joining, and the new penalty."""
+        class_keys = self._keys(tables, self.delegate[: self.count])
+        order = np.argsort(class_keys)
+        near = order.take(np.searchsorted(class_keys[order], keys) + _NEIGHBOURS, mode="clip")
+        penalties = self._penalty(
+            [
+                [
+                    c.merge(own.take(self.pool), kept.take(near))
+                    for own, kept in zip(c.lanes, lanes, strict=True)
+                ]
+                for c, lanes in zip(self.columns, self.lanes, strict=True)
+            ]
+        )
+        rows = self.rows[self.pool]
+        # Items that would bring one class to one penalty most likely want the same labels, so they
+        # and their `followers` split the cost of widening it.
+        wishes = np.unique(near << 32 | penalties.view(np.int32), return_inverse=True)[1]
+        crowd = np.bincount(wishes.ravel(), np.tile(rows, len(near)))[wishes] * followers
+        costs = penalties + (penalties - self.penalties[near]) * self.sizes[near] / np.maximum(rows, crowd)
+        best = costs.argmin(axis=0), np.arange(len(keys))
+        return near[best], costs[best], penalties[best]
+
+    def _join(self, price: float, targets: Array, costs: Array, penalties: Array) -> None:
+        cheap, widens = costs <= price, penalties > self.penalties[targets]
+        # Each offer assumed that the class stays as it is, so only the best of those that widen it stands.
+        rivals = np.flatnonzero(cheap & widens)
+        rivals = rivals[np.argsort(costs[rivals])]
+        winners = rivals[np.unique(targets[rivals], return_index=True)[1]]
+        self.penalties[targets[winners]] = penalties[winners]
+        joining = np.append(np.flatnonzero(cheap & ~widens), winners)
+        items, targets = self.pool[joining], targets[joining]
+        self.placed[items], self.delegate[targets] = targets, items
+        np.add.at(self.sizes, targets, self.rows[items])
+        for column, lanes in zip(self.columns, self.lanes, strict=True):
+            for own, kept in zip(column.lanes, lanes, strict=True):
+                column.merge.at(kept, targets, own[items])
+
+
+def _draw_key(columns: Sequence[Quasi], random: np.random.Generator) -> list[Array]:
+    """A sort key in which costly differences tend to come first: for each column, its bits for each cell."""
+    digits, tables = [], []
+    for number, column in enumerate(columns):
+        own = column.digits(random)
+        weights = (
+            np.array([digit.weight for digit in own]) * random.gamma(8) * random.gamma(12, size=len(own))
+        )
+        digits += [(weight, number, d.values) for weight, d in zip(np.sort(weights)[::-1], own, strict=True)]
+        tables.append(np.zeros(len(own[0].values), np.int64))
+    free = 63
+    for _, number, values in sorted(digits, key=lambda digit: -digit[0]):
+        if 0 < (width := int(values.max()).bit_length()) <= free:
+            free -= width
+            tables[number] |= values.astype(np.int64) << free
+    return tables
+
+
+def _disjoint(starts: Array, ends: Array, length: int) -> Array:
+    """Those windows that overlap none chosen before them. Ends never fall, so none lies inside another."""
+    taken, chosen = bytearray(length), []
+    for start, end in zip(starts.tolist(), ends[starts].tolist(), strict=True):
+        if not (taken[start] or taken[end]):
+            taken[start : end + 1] = b"\1" * (end + 1 - start)
+            chosen.append(start)
+    return np.array(chosen, np.intp)
+
+
+class _Windows:
+    """Merges the values from each position i to ends[i], as two overlapping blocks of 2 ** level values."""
+
+    def __init__(self, ends: Array) -> None:
+        self._count = len(ends)
+        levels = np.frexp(ends + 1 - np.arange(len(ends)))[1] - 1
+        self._blocks = []
+        for level in range(levels.max(initial=-1) + 1):
+            starts = np.flatnonzero(levels == level)
+            self._blocks.append((starts, ends[starts] + 1 - (1 << level)))
+
+    def merge(self, merge: np.ufunc, values: Array) -> Array:
+        merged = np.empty(self._count, values.dtype)
+        for level, (left, right) in enumerate(self._blocks):
+            if level:
+                values = merge(values[: -(1 << level - 1)], values[1 << level - 1 :])
+            if len(left) == self._count:
+                return np.asarray(merge(values[: self._count], values.take(right)))
+            merged[left] = merge(values.take(left), values.take(right))
+        return merged

@@ -1,0 +1,214 @@
+"""What every published copy must satisfy. A unique sensitive column, `id`, leads back to the true row."""
+
+from collections import defaultdict
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+from scipy import sparse, stats
+
+from privsql.errors import PolicyError
+from privsql.views.columns.sets import parse
+
+TOWNS = {f"t{i}": (f"t{i}", f"county {i // 3}", f"state {i // 9}", "*") for i in range(20)}
+HIERARCHIES = {
+    "town": [";".join(line) for line in TOWNS.values()],
+    "floor": [f"{floor},band {floor // 4},*" for floor in range(12)],
+}
+WORDS = ["a|b", "*", "NULL", '"', "", *(f"w{i}" for i in range(90))]
+ADULT = ["sex", "age", "race", "marital-status", "education", "native-country", "workclass", "occupation"]
+
+
+def random_table(random, count, people):
+    def holes(values):
+        share = random.choice([0, 0.05, 0.5])
+        return pa.array(values, mask=random.random(count) < share)
+
+    person = random.permutation(np.append(np.arange(people), random.zipf(1.5, count - people) % people))
+    return {
+        "id": np.arange(count),
+        "person": person,
+        "age": holes(random.integers(18, 90, people)[person]),
+        "weight": holes(random.lognormal(4, 1, count)),
+        "day": holes([date(2024, 1, 1) + timedelta(int(days)) for days in random.integers(0, 400, count)]),
+        "smoker": holes(random.random(count) < 0.2),
+        "word": holes([WORDS[i % len(WORDS)] for i in random.zipf(1.2, count)]),
+        "town": holes(random.choice(list(TOWNS), count)),
+        "floor": holes(random.integers(0, 12, count)),
+        "illness": holes(random.choice(list("abcd"), count, p=[0.55, 0.15, 0.15, 0.15])),
+    }
+
+
+def covers(row, name, truth):
+    label = row[name]
+    if name == "town":
+        return label in TOWNS.get(truth, (None, "*"))
+    if name == "word":
+        return label == "*" or truth in parse(label)
+    if name == "smoker":
+        return label in (None, truth)
+    low, high = row[f"{name}_min"], row[f"{name}_max"]
+    if label is None:
+        return low is None and high is None
+    return low <= truth <= high and low <= label <= high
+
+
+def classes_of(rows):
+    found = defaultdict(list)
+    for row in rows:
+        found[tuple(value for name, value in row.items() if name not in ("id", "illness"))].append(row["id"])
+    return list(found.values())
+
+
+def matching(rows):
+    graph = np.zeros((max(row["person"] for row in rows) + 1, 4))
+    for row in rows:
+        if row["illness"]:
+            graph[row["person"], "abcd".index(row["illness"])] = 1
+    return np.count_nonzero(sparse.csgraph.maximum_bipartite_matching(sparse.csr_array(graph)) >= 0)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_criteria_hold_labels_cover_and_copies_nest(steward, seed):
+    random = np.random.default_rng(seed)
+    count = int(random.integers(150, 400))
+    people = count if seed % 2 else count // 4
+    table = random_table(random, count, people)
+    truth = pa.table(table).to_pylist()
+    quasi = random.permutation(list(table)[2:-1])[: random.integers(1, 8)].tolist()
+    k, diversity, share = int(random.integers(2, 7)), 1 + seed % 3, [0, 0.05][seed // 8]
+    ks = {"research": k, "default": 2 * k + 1}
+    hierarchies = {name: lines for name, lines in HIERARCHIES.items() if name in quasi}
+    entry = {"unit": "person", "k": ks, "l": diversity, "max_suppression": share}
+    reports = steward.define(table, quasi, ["id", "illness"], hierarchies=hierarchies, **entry).publish()
+
+    copies = [steward.rows(role) for role in ("research", None)]
+    for rows, report in zip(copies, reports, strict=True):
+        ids = {row["id"] for row in rows}
+        assert list(rows[0]) == list(steward.schema())
+        assert len(ids) == len(rows) == report.rows == count - report.suppressed_rows
+        assert len({row["person"] for row in truth if row["id"] not in ids}) <= share * people
+        assert len(classes_of(rows)) == report.classes
+        for members in classes_of(rows):
+            assert len({truth[i]["person"] for i in members}) >= report.k
+            assert diversity == 1 or matching([truth[i] for i in members]) >= diversity
+        for row in rows:
+            assert row["illness"] == truth[row["id"]]["illness"]
+            assert all(covers(row, name, truth[row["id"]][name]) for name in quasi)
+
+    coarse = {i: number for number, members in enumerate(classes_of(copies[1])) for i in members}
+    assert coarse.keys() <= {row["id"] for row in copies[0]}
+    assert all(len({coarse.get(i) for i in members}) == 1 for members in classes_of(copies[0]))
+
+
+def test_order_says_nothing_of_the_source_the_classes_or_a_finer_copy(steward):
+    count = 2000
+    steward.define({"id": range(count), "x": range(count)}, ["x"], ["id"], k={"default": 20, "research": 5})
+    steward.publish()
+    fine, coarse = (steward.view(role).rows["id"].to_numpy() for role in ("research", None))
+
+    def unrelated(first, second):
+        return stats.spearmanr(first, second).pvalue > 1e-12
+
+    assert unrelated(fine, np.arange(count))
+    assert unrelated(np.argsort(fine), np.argsort(coarse))
+    assert unrelated(fine[1:], fine[:-1])
+    by_class = fine[np.argsort(fine // 5 * 7919 % 400, kind="stable")]
+    assert not unrelated(by_class[1:], by_class[:-1])
+    assert not unrelated(fine[np.argsort(fine // 1000, kind="stable")], np.arange(count))
+
+
+def test_equal_rows_are_not_shared_out_by_their_position(steward):
+    # Each odd row needs company, taken from the 20 equal rows of its group.
+    group, place = np.divmod(np.arange(21 * 60), 21)
+    rows = {"id": place, "group": [f"g{g}" for g in group], "x": group * 1000 + (place == 20)}
+    steward.define(rows, ["group", "x"], ["id"], k=10, l=1, max_suppression=0).publish()
+    borrowed = [place for (place,) in steward.ask("SELECT id FROM t WHERE x_min < x_max AND id < 20")]
+    assert len(borrowed) >= 9 * 60
+    assert stats.chisquare(np.bincount(borrowed, minlength=20)).pvalue > 1e-12
+    assert stats.chisquare(np.bincount(list(range(10)) * 60, minlength=20)).pvalue < 1e-12
+
+
+def test_k_counts_people_and_not_rows(steward):
+    rows = {"family": [1] * 8 + [2], "member": [1] * 7 + [2, 1], "x": [1] * 7 + [5, 9]}
+    [report] = steward.define(rows, ["x"], unit=["family", "member"], k=3).publish()
+    assert (report.classes, steward.ask("SELECT DISTINCT x_min, x_max FROM t")) == (1, [(1, 9)])
+    with pytest.raises(PolicyError, match=r"policy.yaml:\d+: tables.t.k: .* 4 people, and there are 3"):
+        steward.edit(k=4).publish(replace=True)
+
+
+def test_an_empty_table_is_a_clear_error(steward):
+    with pytest.raises(PolicyError, match="there are 0 in all"):
+        steward.define({"x": pa.array([], pa.int64())}, ["x"], k=2).publish()
+
+
+@pytest.mark.parametrize(
+    ("persons", "values", "diversity"),
+    [
+        ([1, 2, 3, 4], ["a", "a", "a", "a"], 2),
+        ([1, 2, 3, 4], ["a", None, None, None], 2),
+        ([1, 2, 3, 4], [1.0, 1.0, float("nan"), None], 2),
+        ([1, 1, 2, 3], ["a", "b", None, None], 2),
+        ([1, 1, 2, 3], ["a", "b", "c", "c"], 3),
+    ],
+)
+def test_too_little_diversity_is_a_clear_error(steward, persons, values, diversity):
+    rows = {"person": persons, "x": [1] * 4, "s": values}
+    with pytest.raises(PolicyError, match=f"{diversity} values of `s` from {diversity} different people"):
+        steward.define(rows, ["x"], ["s"], unit="person", k=2, l=diversity).publish()
+    assert steward.edit(l=1).publish()[0].rows == 4
+
+
+def test_l_is_two_by_default_and_holds_for_each_sensitive_column(steward):
+    rows = {"x": [1, 1, 2, 2, 3, 3], "a": list("pqpqpq"), "b": list("uuuvuv")}
+    steward.define(rows, ["x"], ["a", "b"], k=2).publish()
+    assert steward.view().l == 2
+    assert set(steward.ask("SELECT count(DISTINCT a), count(DISTINCT b) FROM t GROUP BY x_min, x_max")) == {
+        (2, 2)
+    }
+
+
+@pytest.mark.parametrize(("share", "suppressed", "loss"), [(0.05, 1, 1 / 21), (0.04, 0, 11 / 21)])
+def test_an_outlier_is_suppressed_only_within_the_limit(steward, share, suppressed, loss):
+    [report] = steward.define({"x": [1] * 20 + [1000]}, ["x"], k=10, max_suppression=share).publish()
+    assert (report.suppressed_rows, report.loss) == (suppressed, pytest.approx(loss))
+
+
+@pytest.mark.parametrize(("share", "suppressed"), [(0.06, [1, 6]), (0.05, [1, 1])])
+def test_the_limit_covers_all_copies_together(steward, share, suppressed):
+    rows = {"x": [1] * 94 + [2] * 5 + [None]}
+    steward.define(rows, ["x"], k={"research": 5, "default": 48}, max_suppression=share)
+    assert [report.suppressed_rows for report in steward.publish()] == suppressed
+
+
+@pytest.mark.parametrize(
+    ("hierarchies", "diversity", "limit"), [(False, 1, 0.042), (True, 1, 0.074), (False, 2, 0.065)]
+)
+def test_adult(steward, shared, hierarchies, diversity, limit):
+    folder = shared / "data" / "adult"
+    files = {name: folder / "hierarchies" / f"adult_hierarchy_{name}.csv" for name in ADULT if name != "age"}
+    lines = {name: path.read_text().splitlines() for name, path in files.items()}
+    entry = {"file": str(folder / "adult.csv"), "k": 10, "l": diversity}
+    steward.define(None, ADULT, ["salary-class"], hierarchies=lines if hierarchies else None, **entry)
+    [report] = steward.publish()
+    [(people, salaries)] = steward.ask(
+        """SELECT min(n), min(s) FROM (SELECT * EXCLUDE ("salary-class"), count(*) n,
+           count(DISTINCT "salary-class") s FROM t GROUP BY ALL)"""
+    )
+    assert people >= 10
+    assert salaries >= diversity
+    assert report.loss < limit
+    assert steward.ask("SELECT avg(age) FROM t")[0][0] == pytest.approx(38.438, abs=0.1)
+
+    # The reported loss, worked out again from the released labels alone.
+    source = pa.csv.read_csv(folder / "adult.csv", parse_options=pa.csv.ParseOptions(delimiter=";"))
+    total = steward.ask("SELECT sum(age_max - age_min) / 73 FROM t")[0][0] + 8 * report.suppressed_rows
+    for name in files:
+        values = set(source[name].to_pylist())
+        paths = [line.split(";") for line in lines[name] if line.split(";")[0] in values]
+        for label, count in steward.ask(f'SELECT "{name}", count(*) FROM t GROUP BY 1'):
+            covered = sum(label in path for path in paths) if hierarchies else len(parse(label) or values)
+            total += count * covered / len(values) if covered > 1 and label not in values else 0
+    assert total / 8 / 30162 == pytest.approx(report.loss, rel=0.01)
