@@ -6,11 +6,13 @@ import shutil
 import duckdb
 from ruamel.yaml import YAML
 
-import privsql
 from benchmarks.tpch_data import SHARED, write_tpch
 from benchmarks.workspace import FOLDER
+from privsql import connect
 
 ANALYST = "bench"
+KEPT = "kept"
+"""In place of a part's name: a state that lasts between runs, so that the data is verified only once."""
 _BUDGET = {"budget": {"epsilon": 10**12, "delta": 0.1}, "epsilon": 1, "delta": 0.000001}
 _ONE_TABLE = {
     "cdnow": (
@@ -37,8 +39,9 @@ def generate(name, tables):
 
 
 def write_policy(database, part, tables):
-    """A policy with an empty state folder. Each part has its own, so parts can run at the same time."""
-    shutil.rmtree(database.with_name(f"{part}.privsql"), ignore_errors=True)
+    """The state folder starts empty, but for KEPT. Each part has its own, so parts can run together."""
+    if part != KEPT:
+        shutil.rmtree(database.with_name(f"{part}.privsql"), ignore_errors=True)
     policy = {"version": 1, "source": database.name, "state": f"{part}.privsql"}
     path = database.with_name(f"{part}.yaml")
     path.write_text(json.dumps(policy | {"analysts": {ANALYST: _BUDGET}, "tables": tables}, default=str))
@@ -62,7 +65,7 @@ def dataset(name, part, scale=None):
 
 
 def private(policy):
-    connection = privsql.connect(policy, ANALYST)
+    connection = connect(policy, ANALYST)
     connection.execute("SET reuse = off")
     return connection
 

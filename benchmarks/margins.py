@@ -77,7 +77,7 @@ def _held(score):
     if score["held"] is None:
         return "none shown"
     text = f"{score['held']:.0f}" if score["held"] >= 90 else f"**{score['held']:.0f}**"
-    return text if score["shown"] >= 99.5 else f"{text} ({score['shown']:.0f}% shown)"
+    return text if score["shown"] >= 99.5 else f"{text} ({score['shown']:.2g}% shown)"
 
 
 def render(result):

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import privsql
-from benchmarks.datasets import dataset, private
+from benchmarks.datasets import KEPT, dataset, private
 from benchmarks.markdown import table, targets
 from benchmarks.timing import fetch, timed
 from benchmarks.tpch import NOISED, query
@@ -22,7 +22,7 @@ def _peak_gb():
 
 def _one_pass(scale):
     os.environ["PRIVSQL_MEMORY_LIMIT"] = LIMIT
-    database, policy = dataset("tpch", "scale", scale)
+    database, policy = dataset("tpch", KEPT, scale)
     with database.open("rb") as file:  # into the page cache, so that the disk is not what is timed
         while file.read(2**24):
             pass
@@ -55,7 +55,7 @@ def render(result):
     rows = [
         *(_line(name, *pair) for name, pair in pairs.items()),
         _line("All", *totals),
-        _line("First `connect`", small["opening"], large["opening"]),
+        _line("`connect`", small["opening"], large["opening"]),
         _line("Peak resident memory, GB", small["peak"], large["peak"]),
     ]
     return [

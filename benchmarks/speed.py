@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 from statistics import geometric_mean, median
 
-import privsql
 from benchmarks import peers
 from benchmarks.cases import CASES, SMALL, TPCH
 from benchmarks.datasets import ANALYST, dataset, plain, private
@@ -13,6 +12,7 @@ from benchmarks.markdown import number, table, targets
 from benchmarks.scoring import by_key, is_correct
 from benchmarks.timing import fetch, stopwatch, take_turns, timed
 from benchmarks.tuning import tuned
+from privsql import connect
 
 _serial = itertools.count()
 
@@ -53,14 +53,13 @@ def measure():
     times, opening = {}, {}
     with ExitStack() as stack:
         workers = {peer: stack.enter_context(peers.started(peer)) for peer in peers.PEERS}
-        privsql.connect  # noqa: B018 (the libraries' import is no part of opening)
         for data, names in (("tpch", TPCH), ("small", [SMALL])):
             database, policy = dataset(data, "speed", 1)
             first, connection = timed(private, policy)
             connection.close()
             later, ours = timed(private, policy)
             opening[data] = [first, later]
-            with ours, plain(database) as exact, privsql.connect(policy, ANALYST) as reusing:
+            with ours, plain(database) as exact, connect(policy, ANALYST) as reusing:
                 others = {"stored": stopwatch(reusing, CASES[SMALL].sql())} if data == "small" else {}
                 times |= {name: _race(name, database, ours, exact, workers, others) for name in names}
     return {"times": times, "opening": opening}
@@ -70,9 +69,13 @@ def _fastest(row):
     return min(row[peer] for peer in row["planned"])
 
 
+def _with_plan_kept(whole, kept):
+    return number(whole) if kept > 0.995 * whole else f"{number(whole)} ({number(kept)})"
+
+
 def _line(name, row):
     cells = [
-        f"{number(row[peer])} ({number(row['planned'][peer])})" if peer in row["planned"] else row[peer]
+        row[peer] if isinstance(row[peer], str) else _with_plan_kept(row[peer], row["planned"][peer])
         for peer in peers.PEERS
     ]
     own = [row[column] for column in ("DuckDB", "privsql", "new text", "cold")]

@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean
 
-from benchmarks.datasets import dataset, plain, private
+from benchmarks.datasets import KEPT, dataset, plain, private
 from benchmarks.markdown import table, targets
 from benchmarks.timing import fetch, stopwatch, take_turns, timed
 from benchmarks.tpch_data import SHARED
@@ -16,7 +16,7 @@ def query(name):
 
 
 def measure():
-    database, policy = dataset("tpch", "tpch", 1)
+    database, policy = dataset("tpch", KEPT, 1)
     times = {}
     with private(policy) as ours, plain(database) as exact:
         for name in NOISED:

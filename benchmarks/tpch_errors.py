@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from benchmarks.datasets import dataset, plain, private
+from benchmarks.datasets import KEPT, dataset, plain, private
 from benchmarks.markdown import number, table, with_error
 from benchmarks.scoring import aligned, median_error, runs_for
 from benchmarks.timing import fetch
@@ -45,7 +45,7 @@ def _score(ours, exact, name):
 
 
 def measure():
-    database, policy = dataset("tpch", "tpch_errors", 1)
+    database, policy = dataset("tpch", KEPT, 1)
     with private(policy) as ours, plain(database) as exact:
         return {name: _score(ours, exact, name) for name in ANSWERED}
 
