@@ -181,14 +181,17 @@ class _Reach:
 
 
 def _degree(context: Context, ids: dict[Item, set[str]], conditions: Sequence[Expr], always: _Reach) -> int:
-    """An outer join has no more rows than its left side has, plus those where it matched."""
+    """An outer join has no more rows than its left side has, plus its matches. A semi join adds only work."""
     items = set(always.matched)
-    degree = always.degree(items)
+    work = degree = always.degree(items)
     for item in [item for item in ids if item not in always.matched]:
+        own = degree
         if item.rows.degree and item not in always.of(items):
-            degree = max(degree, _Reach(context, ids, [*conditions, *item.conditions]).degree({*items, item}))
-        items |= {item} if item.kind == "left" else set()
-    if degree > MAX_DEGREE:
+            own = max(degree, _Reach(context, ids, [*conditions, *item.conditions]).degree({*items, item}))
+        work = max(work, own)
+        if item.kind == "left":
+            items, degree = {*items, item}, own
+    if work > MAX_DEGREE:
         raise QueryRefused(
             f"Joining {', '.join(item.rows.name for item in ids if item.rows.degree)} multiplies one person's rows "
             "more than once, which could be a vast amount of work. Aggregate one of them by person in a subquery first."

@@ -1,7 +1,7 @@
 """Turns an aggregation across people into releases, and the public SELECT that reads them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -60,21 +60,9 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
 
     branches = []
     for chosen in sets:
-        own = in_order(chosen)
-        release = _release(scope, own, [ids[key] for key in own], statistics, correlations)
-        items = [
-            named(
-                cast(
-                    column(f"__key{own.index(key)}") if key in own else exp.Null(), context.type_of(ids[key])
-                ),
-                f"__key{n}",
-            )
-            for n, key in enumerate(keys)
-        ]
-        items += [column(f"__{part}{n}") for n in range(len(statistics.all)) for part in ("value", "margin")]
-        for n, grouping in enumerate(groupings):
-            bits = "".join("0" if bare(key) in own else "1" for key in grouping.expressions)
-            items.append(named(types.constant(str(int(bits, 2)), "BIGINT"), f"__set{n}"))
+        own = {key: ids[key] for key in in_order(chosen)}
+        release = _release(scope, [*own], [*own.values()], statistics, correlations)
+        items = [*_key_items(context, ids, [*own], groupings), *_value_items(statistics)]
         branches.append(select(items, table(release.name)))
 
     # A key's lookup must give one row even where the release has none, as the aggregate it replaces did.
@@ -82,15 +70,12 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
         return call("max", column(name)) if correlations else column(name)
 
     results = {key: read(f"__key{n}") for n, key in enumerate(keys) if not is_constant(key)}
-    results |= {grouping: column(f"__set{n}") for n, grouping in enumerate(groupings)}
-    for node, reading in statistics.readings.items():
-        n = statistics.all.index(reading.statistic)
-        value = read(f"__value{n}")
+    results |= {grouping: read(f"__set{n}") for n, grouping in enumerate(groupings)}
+    for n, (node, reading) in enumerate(statistics.readings.items()):
+        results[node] = read(f"__value{n}")
         if correlations and reading.statistic.kind in COUNTS:
-            value = exp.Case(ifs=[exp.If(this=call("count_star"), true=value)], default=exp.Literal.number(0))
-        results[node] = reading.value(value)
-        for margin in _margins_of(node, shape):
-            results[margin] = reading.margin(read(f"__margin{n}"))
+            results[node] = exp.case().when(call("count_star"), results[node]).else_(exp.Literal.number(0))
+        results |= dict.fromkeys(_margins_of(node, shape), read(f"__margin{n}"))
     # A constant key is NULL in a set that leaves it out, but the same constant inside an expression is not a key.
     items = [
         column(f"__key{keys.index(item)}") if item in keys and is_constant(item) else item
@@ -98,16 +83,41 @@ def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlatio
     ]
     query = _outer_select(replace(shape, items=items).replacing(results), union_all(branches))
     if correlations:
-        lookups = [
-            exp.EQ(this=column(f"__key{keys.index(c.inner)}"), expression=operand(c.outer_as_written.copy()))
-            for c in correlations
-        ]
-        having = [*terms(clause(query, "where")), *([call("count_star") > 0] if shape.keys else [])]
-        query.set("having", exp.Having(this=all_of(having)) if having else None)
-        query.set("where", exp.Where(this=all_of(lookups)))
+        _look_up(query, keys, correlations, grouped=bool(shape.keys))
     elif any(isinstance(node, exp.Query) for part in shape.after_grouping for node in own_nodes(part)):
         _name_keys_for_subqueries(scope, keys, query)
     return query
+
+
+def _key_items(
+    context: Context, ids: dict[Expr, str], own: list[Expr], groupings: Sequence[Expr]
+) -> Iterator[Expr]:
+    """All the query's keys and GROUPING() calls, for the grouping set that has the keys `own`."""
+    for n, (key, id_) in enumerate(ids.items()):
+        value = column(f"__key{own.index(key)}") if key in own else exp.Null()
+        yield named(cast(value, context.type_of(id_)), f"__key{n}")
+    for n, grouping in enumerate(groupings):
+        bits = "".join("0" if bare(key) in own else "1" for key in grouping.expressions)
+        yield named(types.constant(str(int(bits, 2)), "BIGINT"), f"__set{n}")
+
+
+def _value_items(statistics: Statistics) -> Iterator[Expr]:
+    """Each aggregate in its own type, and its margin."""
+    for n, reading in enumerate(statistics.readings.values()):
+        place = statistics.all.index(reading.statistic)
+        yield named(reading.value(column(f"__value{place}")), f"__value{n}")
+        yield named(reading.margin(column(f"__margin{place}")), f"__margin{n}")
+
+
+def _look_up(query: exp.Select, keys: list[Expr], correlations: Sequence[Correlation], grouped: bool) -> None:
+    """Narrows a query over all the groups to the one that the enclosing row asks for."""
+    lookups = [
+        exp.EQ(this=column(f"__key{keys.index(c.inner)}"), expression=operand(c.outer_as_written.copy()))
+        for c in correlations
+    ]
+    having = [*terms(clause(query, "where")), *([call("count_star") > 0] if grouped else [])]
+    query.set("having", exp.Having(this=all_of(having)) if having else None)
+    query.set("where", exp.Where(this=all_of(lookups)))
 
 
 def _margins_of(aggregate: Expr, shape: Shape) -> list[Expr]:

@@ -109,7 +109,7 @@ def _guarded(context: Context, item: Item) -> Item:
 def is_null_without(context: Context, expression: Expr, ids: set[str], *, or_false: bool = False) -> bool:
     """Whether the expression is surely NULL, or with `or_false` not true, where all of these columns are NULL."""
     read = ids_in(expression)
-    if not read & ids:
+    if not read & ids or isinstance(expression, exp.Tuple):
         return False
     if read <= ids and not has_subquery(expression):
 

@@ -53,11 +53,7 @@ class Reading:
         return cast(call("normalized_interval", number) if self.in_months else number, self.type)
 
     def margin(self, number: Expr) -> Expr:
-        return (
-            exp.Paren(this=exp.Div(this=number, expression=exp.Literal.number(_DAY)))
-            if self.in_days
-            else number
-        )
+        return exp.Div(this=number, expression=exp.Literal.number(_DAY)) if self.in_days else number
 
 
 class Statistics:

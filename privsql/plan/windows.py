@@ -119,7 +119,8 @@ def _frame(scope: Scope, window: Expr, spec: Expr, order: list[Expr]) -> Expr:
     if not (temporal or types.is_number(type_)):
         raise _unsupported(window, "can have a RANGE offset only over numbers, dates and timestamps")
     if type_ not in types.FLOATS:
-        number = types.cast(call("epoch", key.copy()) if temporal else key.copy(), "DECIMAL(30,9)")
+        seconds = exp.Try(this=call("epoch", key.copy()))
+        number = types.cast(seconds, "DECIMAL(27,6)") if temporal else types.cast(key.copy(), "DECIMAL(30,9)")
         order[0].set(
             "this", column(scope.define(types.cast(number, _OFFSET_TYPE), ColumnFacts(_OFFSET_TYPE)))
         )

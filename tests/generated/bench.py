@@ -69,7 +69,9 @@ class Bench:
     @cached_property
     def neighbours(self):
         engine = DuckDBEngine(self.policy, self.frames)
-        tables = {name: engine.read(name) for name, t in self.policy.tables.items() if t.protection != "anonymize"}
+        tables = {
+            name: engine.read(name) for name, t in self.policy.tables.items() if t.protection != "anonymize"
+        }
         engine.close()
         return Neighbours(tables, random.Random(0))
 
@@ -106,9 +108,10 @@ class Bench:
         types, wanted_types = [column[1] for column in cursor.description], [str(t) for t in plain.types]
         if types != wanted_types:
             raise Wrong(f"the types are {types}, not {wanted_types}")
-        got, wanted = _rows(cursor.arrow()), _rows(plain.to_arrow_table())
-        if values and (difference := _difference(got, wanted, ordered, bool(_INTERPOLATES.search(oracle)))):
-            raise Wrong(difference)
+        if values:
+            got, wanted = _rows(cursor.arrow()), _rows(plain.to_arrow_table())
+            if difference := _difference(got, wanted, ordered, bool(_INTERPOLATES.search(oracle))):
+                raise Wrong(difference)
 
     def audit(self, sql, epsilon, mechanism):
         """Gives a count of what was checked."""
@@ -116,7 +119,9 @@ class Bench:
         notices = self._execute(sql, epsilon, mechanism, audit.run_release).notices
         charged_delta = DELTA * any("and delta" in notice for notice in notices)
         if audit.epsilon > epsilon or audit.delta > charged_delta * (1 + 1e-9):
-            audit.breaches.append(f"it spends ({audit.epsilon}, {audit.delta}) of ({epsilon}, {charged_delta})")
+            audit.breaches.append(
+                f"it spends ({audit.epsilon}, {audit.delta}) of ({epsilon}, {charged_delta})"
+            )
         if audit.breaches:
             raise Breach(f"{audit.breaches[0]} (epsilon {epsilon}, {mechanism})")
         if audit.seen and not audit.thrifty:
@@ -142,7 +147,9 @@ def _rows(table):
             return dt.datetime.combine(dt.date.min, value)
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return list(zip(*([plain(value) for value in column.to_pylist()] for column in table.columns), strict=True))
+    return list(
+        zip(*([plain(value) for value in column.to_pylist()] for column in table.columns), strict=True)
+    )
 
 
 def _difference(got, wanted, ordered, interpolates):

@@ -128,7 +128,9 @@ class Expressions:
                 return self.condition(columns, depth)
             if side:
                 return self.constant(kind, side)
-            return self.value(columns, NUMBERS, depth).sql if kind == "N" else self.of_kind(columns, kind, depth)
+            return (
+                self.value(columns, NUMBERS, depth).sql if kind == "N" else self.of_kind(columns, kind, depth)
+            )
 
         return re.sub(r"\{([=<>?]?)(\w*)\}", part, form)
 

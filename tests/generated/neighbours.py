@@ -47,7 +47,9 @@ class Neighbours:
     def _without(self, people):
         cursor = self._database.cursor()
         for name, rows in self._tables.items():
-            kept = [n for n in range(len(rows)) if name not in self.ids or rows["who"][n].as_py() not in people]
+            kept = [
+                n for n in range(len(rows)) if name not in self.ids or rows["who"][n].as_py() not in people
+            ]
             _add(cursor, name, rows.take(pa.array(self._rng.sample(kept, len(kept)), pa.int64())))
         return cursor
 
@@ -76,7 +78,11 @@ class Audit:
             table, notices = run_release(self, release, inputs, *cost)
         self._compare_rows(release.rows)
         searches = any(statistic.kind in ORDER_STATISTICS for statistic in release.statistics)
-        self.thrifty |= searches or not table.num_rows or any(column.null_count for column in table.columns[len(release.key_types) :])
+        self.thrifty |= (
+            searches
+            or not table.num_rows
+            or any(column.null_count for column in table.columns[len(release.key_types) :])
+        )
         return table, notices
 
     def add(self, name, rows):
@@ -118,16 +124,22 @@ class Audit:
             size = np.linalg.norm(move, order) if len(move) else 0
             self.seen["at the bound"] += bool(bound > 1 and size > 0.999 * bound)
             if not size <= bound or np.count_nonzero(move) > cells:
-                self.breaches.append(f"person {who} moves {np.count_nonzero(move)} totals by {size} under {call[0]}")
+                self.breaches.append(
+                    f"person {who} moves {np.count_nonzero(move)} totals by {size} under {call[0]}"
+                )
 
     def _compare_heads(self, statement):
         def heads(cursor):
-            return Counter({repr(row[:-1]): row[-1] for row in _rows(cursor, statement["counts"])})
+            return Counter(
+                dict(_rows(cursor, "struct_update(t, heads := 0)::VARCHAR, heads", statement["counts"]))
+            )
 
         self.seen["head count"] += 1
         call, whole = NOISE.search(statement[0]), heads(self.neighbours.whole)
         others = {who: heads(cursor) for who, cursor in self._without.items()}
-        self._check(call, {who: np.array([*(whole - o).values(), *(o - whole).values()]) for who, o in others.items()})
+        self._check(
+            call, {who: np.array([*(whole - o).values(), *(o - whole).values()]) for who, o in others.items()}
+        )
         # One person can bring `cap` groups to the least size, and each then passes with this probability.
         cap, epsilon = map(float, call[2].split(","))
         ratio = math.exp(-epsilon / cap)
@@ -135,7 +147,7 @@ class Audit:
 
     def _compare_rows(self, query):
         def rows(cursor):
-            return Counter((repr(row[0]), repr(row[1:])) for row in _rows(cursor, query))
+            return Counter((repr(person), row) for person, row in _rows(cursor, "person, t::VARCHAR", query))
 
         whole = rows(self.neighbours.whole)
         for who, cursor in self._without.items():
@@ -166,7 +178,9 @@ class Audit:
 
         with ExitStack() as stack:
             for note in (staircase, gaussian, gaussian_rho):
-                stack.enter_context(mock.patch.object(noise, note.__name__, watched(getattr(noise, note.__name__), note)))
+                stack.enter_context(
+                    mock.patch.object(noise, note.__name__, watched(getattr(noise, note.__name__), note))
+                )
             yield
 
 
@@ -179,5 +193,5 @@ def _numbers(cursor, query):
     return np.array([column.to_numpy() for column in cursor.sql(query).to_arrow_table().columns])
 
 
-def _rows(cursor, query):
-    return zip(*(column.to_pylist() for column in cursor.sql(query).to_arrow_table().columns), strict=True)
+def _rows(cursor, items, query):
+    return cursor.execute(f"SELECT {items} FROM ({query}) AS t").fetchall()

@@ -31,7 +31,8 @@ FORBIDDEN = """SELECT A.n FROM orders A; SELECT A.id, count(*) FROM orders A GRO
     SELECT sum(r) FROM (SELECT count(*) OVER (PARTITION BY A.s) AS r FROM orders A);
     SELECT count(*) FROM (SELECT DISTINCT ON (A.s) A.id FROM orders A ORDER BY A.d);
     SELECT sum(r) FROM (SELECT count(*) OVER (PARTITION BY B.id) AS r FROM orders A LEFT JOIN events B ON A=B);
-    SELECT count(*) FROM (SELECT A.friend AS pid FROM orders A UNION ALL SELECT B.pid FROM events B) JOIN people USING (pid);
+    SELECT count(*) FROM (SELECT A.friend AS pid FROM orders A UNION ALL SELECT B.pid FROM events B)
+        JOIN people USING (pid);
     SELECT count(*) FROM (SELECT A.n FROM orders A UNION ALL SELECT B.n FROM polls B);
     SELECT count(*) FROM (SELECT A.n FROM orders A UNION ALL SELECT P.n FROM places P);
     SELECT count(*) FROM (SELECT A.n FROM orders A EXCEPT ALL SELECT B.n FROM events B);
@@ -83,7 +84,13 @@ class Queries(Relations):
         )
 
     def totals(self, rows, most=3):
-        weights = {"count": 5, "sum": 4, "avg": 2, "count distinct": 1.5, "count people": 1.5 * bool(rows.ids)}
+        weights = {
+            "count": 5,
+            "sum": 4,
+            "avg": 2,
+            "count distinct": 1.5,
+            "count people": 1.5 * bool(rows.ids),
+        }
         weights |= {"extreme": 1.2, "quantile": 0.8, "variance": 0.8, "regression": 0.8}
         found = []
         for _ in range(self.rng.randint(1, most)):
@@ -95,7 +102,10 @@ class Queries(Relations):
         return found
 
     def keys(self, rows, least=0):
-        keys = [self.value(rows.columns, depth=self.rng.choice([0, 1, 1, 2])) for _ in range(max(least, self.rng.choice([0, 1, 1, 1, 2, 2, 3])))]
+        keys = [
+            self.value(rows.columns, depth=self.rng.choice([0, 1, 1, 2]))
+            for _ in range(max(least, self.rng.choice([0, 1, 1, 1, 2, 2, 3])))
+        ]
         keys += [Value(rows.place, "place")] * self.chance(0.12)
         # A constant in GROUP BY is a position.
         return [key for key in dict.fromkeys(keys) if re.search(r"[a-z]\d+\.", key.sql)]
@@ -103,7 +113,13 @@ class Queries(Relations):
     def grouped(self, rows, keys, totals):
         """A SELECT that ends with its GROUP BY, and its columns."""
         values = [*keys, *totals]
-        ways = {"by_expression": 2, "by_position": 2, "by_alias": 2, "by_all": 1, "grouping_sets": 1.5 * self.nested}
+        ways = {
+            "by_expression": 2,
+            "by_position": 2,
+            "by_alias": 2,
+            "by_all": 1,
+            "grouping_sets": 1.5 * self.nested,
+        }
         way = self.pick(**ways) if keys else None
         written = [key.sql for key in keys]
         by = {
@@ -112,7 +128,9 @@ class Queries(Relations):
             "by_all": "ALL",
         }.get(way, listed(written))
         if way == "grouping_sets":
-            sets = listed(f"({listed(self.rng.sample(written, self.rng.randint(0, len(keys))))})" for _ in range(2))
+            sets = listed(
+                f"({listed(self.rng.sample(written, self.rng.randint(0, len(keys))))})" for _ in range(2)
+            )
             by = self.rng.choice([f"ROLLUP ({by})", f"CUBE ({by})", f"GROUPING SETS (({by}), {sets})"])
             values += [Value(f"grouping({listed(written)})", "int")] * self.chance(0.6)
         items = listed(f"{value.sql} AS a{n}" for n, value in enumerate(values))
@@ -132,10 +150,17 @@ class Queries(Relations):
             total = self.aggregate(rows.columns, ACROSS_PEOPLE["count"])
             sql += f" HAVING {total.sql} {self.rng.choice(COMPARISONS)} {self.rng.randrange(4)}"
         exact = [column.sql for column in columns if column.kind in (*EXACT, "place")]
-        if exact and self.chance(0.25) and (len(exact) == len(columns) or "grouping sets" not in self.features):
+        if (
+            exact
+            and self.chance(0.25)
+            and (len(exact) == len(columns) or "grouping sets" not in self.features)
+        ):
             self.features.add("order by")
             self.ordered = True
-            keys = [key + self.rng.choice(["", " DESC", " NULLS FIRST"]) for key in self.rng.sample(exact, len(exact))]
+            keys = [
+                key + self.rng.choice(["", " DESC", " NULLS FIRST"])
+                for key in self.rng.sample(exact, len(exact))
+            ]
             sql += f" ORDER BY {listed(keys)}" + " LIMIT 3" * self.chance(0.5)
         return sql
 
@@ -152,7 +177,9 @@ class Queries(Relations):
 
     def outer_query(self):
         rows = self.owned()
-        sql, columns = self.grouped(rows, self.keys(rows, 1), [Value("count(*)", "int"), *self.totals(rows, 2)])
+        sql, columns = self.grouped(
+            rows, self.keys(rows, 1), [Value("count(*)", "int"), *self.totals(rows, 2)]
+        )
         source, key = self.named(sql), self.value(columns, depth=0).sql
         counted = self.value(columns, ["int"], 0).sql
         choices = [
@@ -167,8 +194,8 @@ class Queries(Relations):
     def two_releases(self):
         one, other = self.owned(1), self.owned(1)
         first, second = (
-            f"SELECT {rows.place} AS place, {self.aggregate(rows.columns, ACROSS_PEOPLE[kind]).sql} AS v {rows.sql} GROUP BY 1"
-            for rows, kind in ((one, "count"), (other, self.rng.choice(["count", "sum"])))
+            self.by_place(one, "count")[0],
+            self.by_place(other, self.rng.choice(["count", "sum"]))[0],
         )
         choices = [
             f"{first} UNION ALL {second}",
@@ -185,9 +212,17 @@ class Queries(Relations):
         totals = [Value(f"count({rows.who})", "int")]
         for _ in range(self.rng.randrange(3)):
             column = self.rng.choice(rows.columns)
-            call = self.rng.choice(["count(", "count(DISTINCT ", *["sum(", "avg(", "max("] * (column.kind in ("int", "decimal", "float"))])
+            call = self.rng.choice(
+                [
+                    "count(",
+                    "count(DISTINCT ",
+                    *["sum(", "avg(", "max("] * (column.kind in ("int", "decimal", "float")),
+                ]
+            )
             totals += [Value(f"{call}{column.sql})", "fuzzy")] * (column.kind in EXACT)
-        join = self.rng.choice([f"{public.source} LEFT JOIN {rows.source}"] * 3 + [f"{rows.source} RIGHT JOIN {public.source}"])
+        join = self.rng.choice(
+            [f"{public.source} LEFT JOIN {rows.source}"] * 3 + [f"{rows.source} RIGHT JOIN {public.source}"]
+        )
         return self.grouped(Rows(f"{join} ON {on}{where}", [], ""), self.keys(public), totals)[0]
 
     def public_lookup(self):
@@ -209,21 +244,25 @@ class Queries(Relations):
         people, orders, events = map(self.table, ("people", "orders", "events"))
         mine, theirs = people.ids["person"], orders.ids["person"]
         keep = self.condition(orders.columns)
+        padded = f"{people.source} LEFT JOIN {orders.source} ON {matching(mine, theirs)} AND {keep}"
         choices = [
-            f"SELECT count(*) AS n FROM {people.source} LEFT JOIN {orders.source} ON {matching(mine, theirs)} AND {keep} GROUP BY {listed(theirs)}",
-            f"SELECT count(*) AS n {orders.sql} GROUP BY {listed(f'{id_}::INTEGER // 2' for id_ in theirs)}",
-            f"SELECT count(*) AS n {orders.sql} GROUP BY {listed(f'CAST({id_} AS VARCHAR) < ' + repr('3') for id_ in theirs)}",
-            f"SELECT count(*) AS n {orders.sql} GROUP BY friend",
-            f"SELECT count(*) AS n FROM (SELECT friend AS pid {orders.sql} UNION ALL SELECT pid {events.sql}) GROUP BY pid",
-            f"SELECT count(*) AS n FROM (SELECT pid, friend {orders.sql} UNION ALL SELECT NULL, pid {events.sql}) GROUP BY pid",
+            (padded, listed(theirs)),
+            (orders.source, listed(f"{id_}::INTEGER // 2" for id_ in theirs)),
+            (orders.source, listed(f"{id_}::VARCHAR < '3'" for id_ in theirs)),
+            (orders.source, "friend"),
+            (f"(SELECT friend AS pid {orders.sql} UNION ALL SELECT pid {events.sql})", "pid"),
+            (f"(SELECT pid, friend {orders.sql} UNION ALL SELECT NULL, pid {events.sql})", "pid"),
         ]
-        return f"SELECT n, count(*) FROM ({self.rng.choice(choices)}) GROUP BY 1"
+        source, keys = self.rng.choice(choices)
+        return f"SELECT n, count(*) FROM (SELECT count(*) AS n FROM {source} GROUP BY {keys}) GROUP BY 1"
 
     def ties(self):
         """Plain DuckDB breaks these ties as it likes, so only the types and the sensitivity can be checked."""
         rows = self.table(self.rng.choice(["orders", "events"]))
         ids, value = listed(rows.ids["person"]), self.value(rows.columns, ["int", "decimal"], 0).sql
         order = f"ORDER BY {self.value(rows.columns, ['bool']).sql}"
+        people = self.table("people")
+        own = rows.keeping(matching(rows.ids["person"], people.ids["person"]))
         over = f"OVER (PARTITION BY {ids} {order}"
         choices = [
             f"SELECT {value} AS v {rows.sql} QUALIFY row_number() {over}) = 2",
@@ -234,7 +273,7 @@ class Queries(Relations):
             f"SELECT first({value} {order}) AS v {rows.sql} GROUP BY {ids}",
             f"SELECT arg_max({value}, b) AS v {rows.sql} GROUP BY {ids}",
             f"SELECT mode({value}) AS v {rows.sql} GROUP BY {ids}",
-            f"SELECT (SELECT {value} {rows.sql} WHERE {matching(rows.ids['person'], (f'people.{c}' for c in self.world.tables['people'].ids['person']))} {order} LIMIT 1) AS v FROM people",
+            f"SELECT (SELECT {value} {own.sql} {order} LIMIT 1) AS v {people.sql}",
         ]
         return f"SELECT sum(v) FROM ({self.rng.choice(choices)})"
 

@@ -94,7 +94,9 @@ class Relations(Expressions):
         rows = self.table(self.rng.choice([n for n in names if space in (None, *tables[n].ids)]))
         if depth > 0 and rows.ids and self.chance(0.55):
             space = space or self.rng.choice(list(rows.ids))
-            return self.derived(self.grown(rows, depth - 1) if self.chance(0.6) else self.item(depth - 1, space), space)
+            return self.derived(
+                self.grown(rows, depth - 1) if self.chance(0.6) else self.item(depth - 1, space), space
+            )
         if "poll" in rows.ids or not rows.ids:
             self.features.add("unit row")
         return rows
@@ -111,7 +113,11 @@ class Relations(Expressions):
             test = self.subquery(rows, depth - 1)
             if self.chance(0.25):
                 return replace(rows, columns=[*rows.columns, *[test] * 5])
-            sql = test.sql if test.kind == "bool" else f"{test.sql} {self.rng.choice(COMPARISONS)} {self.value(rows.columns, [test.kind]).sql}"
+            sql = (
+                test.sql
+                if test.kind == "bool"
+                else f"{test.sql} {self.rng.choice(COMPARISONS)} {self.value(rows.columns, [test.kind]).sql}"
+            )
             rows = rows.keeping(f"({sql} OR {self.condition(rows.columns)})" if self.chance(0.2) else sql)
         return rows
 
@@ -134,16 +140,20 @@ class Relations(Expressions):
         self.features.add("public join")
         if self.nested and self.chance(0.2):
             self.features.add("joined release")
-            inner, alias = self.owned(0), f"r{next(self.numbers)}"
-            total = self.aggregate(inner.columns, ACROSS_PEOPLE[self.rng.choice(["count", "extreme"])])
-            source = self.named(f"SELECT {inner.place} AS place, {total.sql} AS v {inner.sql} GROUP BY 1")
-            other = Rows(f"{source} {alias}", [Value(f"{alias}.v", total.kind)] * 4, f"{alias}.place")
+            query, kind = self.by_place(self.owned(0), self.rng.choice(["count", "extreme"]))
+            alias = f"r{next(self.numbers)}"
+            other = Rows(f"{self.named(query)} {alias}", [Value(f"{alias}.v", kind)] * 4, f"{alias}.place")
         else:
             other = self.public()
         on = f"{rows.place} = {other.place}"
         if self.chance(0.15):
             on = self.rng.choice([on.replace("=", "<="), on.replace("=", "IS NOT DISTINCT FROM")])
         return self.join(rows, other, on, None)
+
+    def by_place(self, rows, family):
+        """A release with the columns `place` and `v`, and the kind of `v`."""
+        total = self.aggregate(rows.columns, ACROSS_PEOPLE[family])
+        return f"SELECT {rows.place} AS place, {total.sql} AS v {rows.sql} GROUP BY 1", total.kind
 
     def join(self, rows, other, on, using):
         columns = [*rows.columns, *other.columns]
@@ -161,7 +171,9 @@ class Relations(Expressions):
         if using and self.chance(0.5):
             self.features.add("using")
             link = using
-        word = {"inner_join": "", "left_join": "LEFT ", "semi_join": self.rng.choice(["SEMI ", "ANTI "])}[kind]
+        word = {"inner_join": "", "left_join": "LEFT ", "semi_join": self.rng.choice(["SEMI ", "ANTI "])}[
+            kind
+        ]
         both = replace(both, source=f"{rows.source} {word}JOIN {other.source} {link}")
         if kind == "left_join" and not rows.joined and self.chance(0.2):
             both = replace(both, source=f"{other.source} RIGHT JOIN {rows.source} {link}")
@@ -202,7 +214,10 @@ class Relations(Expressions):
             return Value(f"({mine} {negation}IN (SELECT {value.sql} {other.sql}))", "bool")
         if kind == "correlated_limit":
             order = self.order(other.columns, [value])
-            return Value(f"(SELECT {value.sql} {other.sql} {order} LIMIT 1{' OFFSET 1' * self.chance(0.3)})", value.kind)
+            return Value(
+                f"(SELECT {value.sql} {other.sql} {order} LIMIT 1{' OFFSET 1' * self.chance(0.3)})",
+                value.kind,
+            )
         total = self.aggregate(other.columns, WITHIN_A_PERSON)
         grouping = f" GROUP BY {listed(other.ids[space])}" * self.chance(0.2)
         return _comparable(Value(f"(SELECT {total.sql} {other.sql}{grouping})", total.kind))
@@ -213,7 +228,10 @@ class Relations(Expressions):
         value = self.value(other.columns, depth=0)
         tied = other.keeping(f"{other.place} = {rows.place}")
         choices = [
-            Value(f"({self.value(rows.columns, [value.kind]).sql} {negation}IN (SELECT {value.sql} {other.sql}))", "bool"),
+            Value(
+                f"({self.value(rows.columns, [value.kind]).sql} {negation}IN (SELECT {value.sql} {other.sql}))",
+                "bool",
+            ),
             Value(f"({negation}EXISTS (SELECT 1 {tied.sql}))", "bool"),
             Value(f"(SELECT max({value.sql}) {tied.sql})", value.kind),
             Value(f"(SELECT min({value.sql}) {other.sql})", value.kind),
@@ -226,15 +244,25 @@ class Relations(Expressions):
             keys = f"SELECT {other.place} {other.sql} GROUP BY 1 HAVING count(*) > {self.rng.randrange(4)}"
             return Value(f"({rows.place} {negation}IN ({keys}))", "bool")
         if kind == "key_correlated":
-            key = self.rng.choice([c for c in other.columns if c.kind in ("int", "text", "date", "bool")] or [None])
+            key = self.rng.choice(
+                [c for c in other.columns if c.kind in ("int", "text", "date", "bool")] or [None]
+            )
             mine = [c.sql for c in rows.columns if key and c.kind == key.kind]
             by_column = mine and self.chance(0.5)
-            other = other.keeping(f"{key.sql} = {self.rng.choice(mine)}" if by_column else f"{other.place} = {rows.place}")
-        total = self.aggregate(other.columns, ACROSS_PEOPLE[self.rng.choice(["count", "sum", "extreme", "variance"])])
+            other = other.keeping(
+                f"{key.sql} = {self.rng.choice(mine)}" if by_column else f"{other.place} = {rows.place}"
+            )
+        total = self.aggregate(
+            other.columns, ACROSS_PEOPLE[self.rng.choice(["count", "sum", "extreme", "variance"])]
+        )
         return _comparable(Value(f"(SELECT {total.sql} {other.sql})", total.kind))
 
     def order(self, columns, ties=()):
-        keys = [key for key in [self.value(columns), *ties] if "." in key.sql and any(c.sql in key.sql for c in [*columns, *ties])]
+        keys = [
+            key
+            for key in [self.value(columns), *ties]
+            if "." in key.sql and any(c.sql in key.sql for c in [*columns, *ties])
+        ]
         endings = ["", "", " DESC", " NULLS FIRST", " DESC NULLS LAST"]
         return "ORDER BY " + (listed(key.sql + self.rng.choice(endings) for key in keys) or "1 + 0")
 
@@ -267,31 +295,42 @@ class Relations(Expressions):
         elif kind == "window":
             values.append(self.window(rows, ids, ties))
         elif kind == "qualify":
-            rank = f"{self.rng.choice(['row_number', 'rank'])}() OVER (PARTITION BY {listed(ids)} {self.order(rows.columns, ties)})"
-            ending = f"QUALIFY {rank} {self.rng.choice(['= 1', '<= 2', '> 1'])}"
+            rank, test = self.rng.choice(["row_number", "rank"]), self.rng.choice(["= 1", "<= 2", "> 1"])
+            ending = (
+                f"QUALIFY {rank}() OVER (PARTITION BY {listed(ids)} {self.order(rows.columns, ties)}) {test}"
+            )
         elif kind == "distinct_on":
             head, ending = f"SELECT DISTINCT ON ({listed(ids)})", self.order(rows.columns, ties)
         names = [id_.split(".")[1] for id_ in ids] + ["who", "place"] + [f"c{n}" for n in range(len(values))]
-        items = listed(f"{getattr(v, 'sql', v)} AS {name}" for v, name in zip([*fixed, *values], names, strict=True))
+        items = listed(
+            f"{getattr(v, 'sql', v)} AS {name}" for v, name in zip([*fixed, *values], names, strict=True)
+        )
         query = f"{head} {items} {rows.sql} {ending}"
         if kind in ("union_all", "set_operation"):
             other = self.grown(self.item(0, space), 0)
             theirs = [self.value(other.columns, [value.kind]) for value in values]
             word = "UNION ALL" if kind == "union_all" else self.rng.choice(["UNION", "EXCEPT", "INTERSECT"])
-            query += f" {word} SELECT {listed([*other.ids[space], other.who, other.place, *theirs])} {other.sql}"
+            query += (
+                f" {word} SELECT {listed([*other.ids[space], other.who, other.place, *theirs])} {other.sql}"
+            )
             degree = max(degree, other.degree, 1)
         alias = f"q{next(self.numbers)}"
         columns = [Value(f"{alias}.c{n}", value.kind) for n, value in enumerate(values)]
         own = {space: [f"{alias}.{name}" for name in names[: len(ids)]]}
         if kind == "window" and values[-1].sql.startswith("row_number") and self.chance(0.7):
             query = f"SELECT * FROM ({query}) WHERE c{len(values) - 1} = {self.rng.randint(1, 2)}"
-        return Rows(f"{self.named(query)} {alias}", columns, f"{alias}.place", own, f"{alias}.who", degree=degree)
+        return Rows(
+            f"{self.named(query)} {alias}", columns, f"{alias}.place", own, f"{alias}.who", degree=degree
+        )
 
     def per_person(self, rows):
         if self.chance(0.85):
             return self.aggregate(rows.columns, WITHIN_A_PERSON)
         value = self.value(rows.columns, depth=0)
-        return Value(f"{self.rng.choice(['first', 'last', 'any_value'])}({value.sql} {self.order(rows.columns, [value])})", value.kind)
+        return Value(
+            f"{self.rng.choice(['first', 'last', 'any_value'])}({value.sql} {self.order(rows.columns, [value])})",
+            value.kind,
+        )
 
     def window(self, rows, ids, ties):
         """Rows that tie in a TOTAL order are alike in everything that is read."""

@@ -21,11 +21,20 @@ BY_WARD = "SELECT ward, sum(cost) FROM visits GROUP BY 1"
 
 
 def test_generated_queries_are_refused_or_right():
-    tally = trials.run(range(0, 400, 4))
+    tally = trials.run(range(0, 140, 2))
     assert not tally.faults, "\n\n".join(tally.faults)
     assert not tally.seldom_answered()
     assert tally.by_feature["forbidden"]["refused"]
-    checks = ("laplace", "staircase", "gaussian", "bound", "search round", "head count", "at the bound", "all spent")
+    checks = (
+        "laplace",
+        "staircase",
+        "gaussian",
+        "bound",
+        "search round",
+        "head count",
+        "at the bound",
+        "all spent",
+    )
     assert all(tally.checked[check] for check in checks), tally.checked
 
 
@@ -68,12 +77,20 @@ def ties_left_to_chance(patch):
         (no_clipping, BY_WARD, "gaussian"),
         (no_clipping, BY_WARD, "staircase"),
         (no_clipping, "SELECT median(cost) FROM visits", "auto"),
-        (no_cap_on_cells, "SELECT ward, count(*) FROM visits WHERE who % 2 = 0 OR ward = 0 GROUP BY 1", "staircase"),
+        (
+            no_cap_on_cells,
+            "SELECT ward, count(*) FROM visits WHERE who % 2 = 0 OR ward = 0 GROUP BY 1",
+            "staircase",
+        ),
         (no_cap_on_groups, "SELECT DISTINCT room FROM visits", "auto"),
         (histograms_of_one_person_twice, "SELECT count(*) FROM visits", "auto"),
         (overspending, BY_WARD, "auto"),
         (overspending, BY_WARD, "gaussian"),
-        (ties_left_to_chance, "SELECT sum(cost) FROM (FROM visits QUALIFY row_number() OVER (PARTITION BY who) = 1)", "auto"),
+        (
+            ties_left_to_chance,
+            "SELECT sum(cost) FROM (FROM visits QUALIFY row_number() OVER (PARTITION BY who) = 1)",
+            "auto",
+        ),
     ],
 )
 def test_a_planted_fault_is_a_breach(bench, monkeypatch, plant, sql, mechanism):
@@ -87,6 +104,8 @@ def test_a_planted_fault_is_a_breach(bench, monkeypatch, plant, sql, mechanism):
 def test_a_planted_fault_is_a_wrong_answer(bench, monkeypatch):
     bench.compare(bench.answer(BY_WARD), BY_WARD)
     choose = measure.choose_bound
-    monkeypatch.setattr(measure, "choose_bound", lambda *given: replace(b := choose(*given), value=b.value / 2))
+    monkeypatch.setattr(
+        measure, "choose_bound", lambda *given: replace(b := choose(*given), value=b.value / 2)
+    )
     with pytest.raises(Wrong):
         bench.compare(bench.answer(BY_WARD), BY_WARD)

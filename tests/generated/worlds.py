@@ -30,6 +30,25 @@ POOLS = {
         dt.datetime.combine(day, time) for day in DAYS[:9] for time in (dt.time(), dt.time(23, 59, 30))
     ],
 }
+EXTREMES = {
+    "INTEGER": [-(2**31), 2**31 - 1],
+    "BIGINT": [-(2**63), 2**63 - 1],
+    "SMALLINT": [-(2**15), 2**15 - 1],
+    "UINTEGER": [2**32 - 1],
+    "HUGEINT": [1 - 10**38, 10**38 - 1],
+    "DECIMAL(9,2)": ["9999999.99"],
+    "DECIMAL(15,2)": ["-9999999999999.99"],
+    "DECIMAL(18,3)": ["999999999999999.999"],
+    "DECIMAL(30,4)": ["9" * 26, "-" + "9" * 26],
+    "DOUBLE": ["1.7e308", "-1.7e308", "5e-324", "9e99", "-9e99", "1e17", "0.1"],
+    "FLOAT": ["3.4e38", "-3.4e38", "1e-45", "0.1"],
+    "VARCHAR": ["\\", "%_", "9" * 50, "\U0001f600"],
+    "DATE": ["infinity", "-infinity", "5881580-07-10", "0001-01-01"],
+    **{
+        type_: ["infinity", "-infinity", "294246-12-31", "0001-01-01"]
+        for type_ in ("TIMESTAMP", "TIMESTAMPTZ")
+    },
+}
 KINDS = {"n": "int", "m": "int", "p": "decimal", "x": "float", "s": "text", "t": "text", "b": "bool"}
 KINDS |= {"d": "date", "ts": "moment"}
 
@@ -58,6 +77,8 @@ class World:
     tables: dict
     least: int
     """Every protected table's min_group_size."""
+    awkward: bool
+    """Whether some protected values are so extreme that plain DuckDB would fail, or round differently."""
 
     @property
     def policy(self):
@@ -83,6 +104,7 @@ def literal(value):
 def make_world(rng):
     tables = _public(rng) | _people(rng) | _polls(rng)
     least = rng.choice([1] * 11 + [rng.randint(2, 3)])
+    awkward = rng.random() < 0.1
     places = [row["place"] for row in tables["places"].rows]
     for name, table in tables.items():
         if table.entry["protection"] == "noise":
@@ -94,10 +116,18 @@ def make_world(rng):
                 table.declare("place", references="places")
         for column, kind in KINDS.items():
             _add_column(rng, table, column, kind)
+            if (
+                awkward
+                and "who" in table.types
+                and kind != "bool"
+                and column not in table.entry.get("columns", ())
+            ):
+                for row in rng.sample(table.rows, len(table.rows) // 3):
+                    row[column] = rng.choice(EXTREMES[table.types[column]])
         if "key" not in table.entry and name != "polls":
             table.rows += [row for row in table.rows if rng.random() < 0.25]
         rng.shuffle(table.rows)
-    return World(tables, least)
+    return World(tables, least, awkward)
 
 
 def _public(rng):
@@ -128,7 +158,8 @@ def _people(rng):
         return Table(entry, types, rows, ids)
 
     everyone = [
-        {"who": n, "pid": n // len(person), "site": n % 2} for n in range(rng.choice([0, 1, *range(4, 9)] * 2 + [6] * 12))
+        {"who": n, "pid": n // len(person), "site": n % 2}
+        for n in range(rng.choice([0, 1, *range(4, 9)] * 2 + [6] * 12))
     ]
     people = table(everyone, person, {"person": person}, person)
     people.one_each = True
@@ -202,7 +233,9 @@ def _add_column(rng, table, column, kind):
         table.declare(column, bounds=[plain(pool[0]), plain(pool[-1])])
     elif choice < 0.62 and kind != "text" and pool[0] < pool[-2]:
         table.declare(column, bounds=[plain(pool[0]), plain(pool[-2])], clamp=True)
-        table.served[column] = f"CASE WHEN {column} > {typed(pool[-2])} THEN {typed(pool[-2])} ELSE {column} END"
+        table.served[column] = (
+            f"CASE WHEN {column} > {typed(pool[-2])} THEN {typed(pool[-2])} ELSE {column} END"
+        )
     elif choice < 0.8 and kind == "float":
         for row in rng.sample(table.rows, len(table.rows) // 5):
             row[column] = rng.choice(["nan", "inf", "-inf"])

@@ -93,7 +93,9 @@ def test_case(bench, text):
         with pytest.raises(privsql.QueryRefused, match=re.escape(asked["refused"])) as refusal:
             bench.answer(sql)
         # What and why, and then what would work.
-        assert re.search(r"\b(so|since|because|which|would|could|depends|yet)\b.*\. [A-Z]", str(refusal.value))
+        assert re.search(
+            r"\b(so|since|because|which|would|could|depends|yet)\b.*\. [A-Z]", str(refusal.value)
+        )
         assert bench.spent() == before
         return
 
