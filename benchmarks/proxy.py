@@ -116,7 +116,7 @@ def stream(folder):
             "text, as Python rows": fetch,
         }.items():
             calls = [partial(call, connection, "SELECT * FROM census") for connection in (real, proxy)]
-            theirs, ours = map(statistics.median, side_by_side(calls, 7))
+            theirs, ours = map(statistics.median, side_by_side(calls, 5))
             print(f"{label:36}{theirs:12.0f}{ours:12.0f}{ours / theirs:12.2f}")
 
 
@@ -128,7 +128,7 @@ def timing(folder):
         for connection in connections:
             connection.execute("SET reuse = off")
         cells = []
-        for times in side_by_side([partial(fetch, connection, AIMED) for connection in connections], 30):
+        for times in side_by_side([partial(fetch, connection, AIMED) for connection in connections], 20):
             low, middle, high = statistics.quantiles(times)
             cells.append(f"{middle:.0f} ({low:.0f} to {high:.0f})")
         print(f"{label:36}{cells[0]:>24}{cells[1]:>24}")

@@ -3,7 +3,8 @@
 import asyncio
 import struct
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -14,12 +15,14 @@ from privsql.proxy.messages import Body, Fields, Wire, each_format, report, row_
 from privsql.proxy.portals import Portal, Statement
 from privsql.proxy.rows import data_rows
 from privsql.proxy.states import Fatal, PgError
+from privsql.proxy.types import PgType
 from privsql.proxy.variables import REPORTED
 
 _TURN_SECONDS = 0.005
 """How long one connection may keep the others waiting."""
 _LONG_TEXT = 5_000
 _BATCH_BYTES = 1 << 20
+_BATCHES_AHEAD = 2
 _SMALL_CELLS = 4_000
 """Less text or fewer cells than these are not worth a thread. A column costs as much as 100 cells."""
 
@@ -211,12 +214,9 @@ class Connection:
             rows = portal.rows.slice(min(portal.position, portal.rows.num_rows), most if most > 0 else None)
             types = [type_ for _, type_ in portal.fields]
             binary = each_format(portal.formats, len(types))
-            for batch in _batches(rows):
-                if (batch.num_rows + 100) * len(types) <= _SMALL_CELLS and batch is rows:
-                    self._wire.send_whole(data_rows(batch, types, binary))
-                else:
-                    self._wire.send_whole(await asyncio.to_thread(data_rows, batch, types, binary))
-                portal.position += batch.num_rows
+            async for count, messages in _encoded(rows, types, binary):
+                self._wire.send_whole(messages)
+                portal.position += count
                 await self._wire.flush_if_full()
             if 0 < most == rows.num_rows:
                 self._wire.send(b"s")
@@ -240,13 +240,25 @@ def _target(body: Body) -> tuple[bytes, str]:
     return kind, name
 
 
-def _batches(rows: pa.Table) -> Iterator[pa.Table]:
-    """The table itself if it is small."""
-    if not rows.num_rows:
+async def _encoded(
+    rows: pa.Table, types: Sequence[PgType], binary: Sequence[bool]
+) -> AsyncIterator[tuple[int, memoryview]]:
+    """Batches of DataRows, each with its number of rows. Threads encode the next ones while one is sent."""
+    count = rows.num_rows
+    if not count:
         return
-    if rows.get_total_buffer_size() <= _BATCH_BYTES >> 5:
-        yield rows
+    if (count + 100) * len(types) <= _SMALL_CELLS and rows.get_total_buffer_size() <= _BATCH_BYTES:
+        yield count, data_rows(rows, types, binary)
         return
-    step = max(1, _BATCH_BYTES * rows.num_rows // (rows.nbytes + 8 * rows.num_rows * rows.num_columns))
-    for start in range(0, rows.num_rows, step):
-        yield rows.slice(start, step)
+
+    def encode(batch: pa.Table) -> tuple[int, memoryview]:
+        return batch.num_rows, data_rows(batch, types, binary)
+
+    step = max(1, _BATCH_BYTES * count // (rows.nbytes + 8 * count * len(types)))
+    ahead: deque[asyncio.Future[tuple[int, memoryview]]] = deque()
+    for start in range(0, count, step):
+        ahead.append(asyncio.get_running_loop().run_in_executor(None, encode, rows.slice(start, step)))
+        if len(ahead) > _BATCHES_AHEAD:
+            yield await ahead.popleft()
+    while ahead:
+        yield await ahead.popleft()

@@ -42,6 +42,7 @@ class _Process:
     def __init__(self, target: Callable[..., None], *arguments: object) -> None:
         self.link, theirs = socket.socketpair()
         with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)  # fewer turns for a large result
             self.handle = _PROCESSES.Process(target=target, args=(theirs, *arguments), daemon=True)
             self.handle.start()
         self.link.setblocking(False)
