@@ -107,13 +107,13 @@ class PrivsqlDialect(DefaultDialect):
         self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
     ) -> Any:
         return [
-            dict(
-                name=c.name,
-                type=_type(c.type),
-                nullable=not c.not_null,
-                default=None,
-                comment=c.comment or None,
-            )
+            {
+                "name": c.name,
+                "type": _type(c.type),
+                "nullable": not c.not_null,
+                "default": None,
+                "comment": c.comment or None,
+            }
             for c in _relation(connection, table_name, schema).columns
         ]
 
@@ -121,14 +121,14 @@ class PrivsqlDialect(DefaultDialect):
         self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
     ) -> Any:
         key = _relation(connection, table_name, schema).primary_key
-        return dict(name=key.name if key else None, constrained_columns=_names(key))
+        return {"name": key.name if key else None, "constrained_columns": _names(key)}
 
     def get_foreign_keys(
         self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
     ) -> Any:
         return [
-            dict(name=key.name, constrained_columns=_names(key), referred_schema=schema)
-            | dict(referred_table=key.parent.name, referred_columns=_names(key.parent.primary_key))
+            {"name": key.name, "constrained_columns": _names(key), "referred_schema": schema}
+            | {"referred_table": key.parent.name, "referred_columns": _names(key.parent.primary_key)}
             for key in _relation(connection, table_name, schema).foreign_keys
             if key.parent
         ]
@@ -136,7 +136,7 @@ class PrivsqlDialect(DefaultDialect):
     def get_table_comment(
         self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
     ) -> Any:
-        return dict(text=_relation(connection, table_name, schema).comment)
+        return {"text": _relation(connection, table_name, schema).comment}
 
     def get_indexes(
         self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
