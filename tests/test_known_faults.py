@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import partialmethod
 
 import numpy as np
 import pyarrow as pa
@@ -41,15 +42,16 @@ def draws(monkeypatch):
     """The epsilon of every draw of noise, read from the SQL that the private engine runs."""
     from privsql.engines.duckdb import _Snapshot
 
-    seen, fetch = [], _Snapshot.fetch
+    seen = []
 
-    def recording(snapshot, query):
+    def recording(snapshot, run, query):
         seen.extend(
             Fraction(float(e)) for e in re.findall(r"privsql_(?:laplace|staircase)\(0, \d+, ([^)]+)\)", query)
         )
-        return fetch(snapshot, query)
+        return run(snapshot, query)
 
-    monkeypatch.setattr(_Snapshot, "fetch", recording)
+    for name in ("fetch", "numbers"):
+        monkeypatch.setattr(_Snapshot, name, partialmethod(recording, getattr(_Snapshot, name)))
     return seen
 
 

@@ -1,5 +1,6 @@
 """DuckDB connections that may touch private rows."""
 
+import os
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,7 @@ def connect(spill: Path) -> DuckDBPyConnection:
             "allow_persistent_secrets": False,
             "python_enable_replacements": False,
             "temp_directory": str(spill / secrets.token_hex(8)),
+            **({"memory_limit": limit} if (limit := os.environ.get("PRIVSQL_MEMORY_LIMIT")) else {}),
         }
     )
     # A plain SET would not reach the cursors. The calendar, like the zone, otherwise follows the machine.

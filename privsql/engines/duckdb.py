@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
 from sqlglot import exp
 
 import privsql_udfs
@@ -36,8 +38,8 @@ class DuckDBEngine:
                 privsql_udfs.register(self._connection)
                 if memory_mb:  # past it, DuckDB spills to the state folder
                     self._connection.execute("SET GLOBAL memory_limit = ?", [f"{memory_mb}MiB"])
-                lock_down(self._connection, sources.allowed)
                 faults = serve_tables(self._connection, policy, sources.found, self._versions, store)
+                lock_down(self._connection, sources.allowed)
                 if faults := sources.faults + faults:
                     raise policy.errors(faults)
                 self._require_unchanged()
@@ -103,3 +105,6 @@ class _Snapshot:
 
     def fetch(self, query: str) -> pa.Table:
         return self._cursor.sql(query).to_arrow_table()
+
+    def numbers(self, query: str) -> list[NDArray[np.float64]]:
+        return [np.asarray(column) for column in self._cursor.execute(query).fetchnumpy().values()]

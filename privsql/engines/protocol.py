@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 PERSON = "__person"
 """The column that holds each protected row's person. It is never NULL, and no analyst's SQL can name it."""
@@ -24,6 +26,9 @@ class Snapshot(Protocol):
 
     def fetch(self, query: str) -> pa.Table:
         """Run `query`, which may call the noise UDFs, exactly once."""
+
+    def numbers(self, query: str) -> list[NDArray[np.float64]]:
+        """As `fetch`, but quicker, for a query whose columns are DOUBLE and never NULL."""
 
 
 class Engine(Protocol):

@@ -1,4 +1,4 @@
-"""What the engine remembers in the state folder: copies of text files and views, and what is verified."""
+"""What the engine remembers in the state folder: copies of what is slow to read, and what is verified."""
 
 import hashlib
 import shutil
@@ -38,10 +38,15 @@ class Store:
         for path in (self.spill, self._copies):
             path.mkdir(mode=0o700, exist_ok=True)
 
-    def copy(self, facts: object, read: Callable[[DuckDBPyConnection, Path], Tree]) -> Path:
+    def copy(
+        self,
+        facts: object,
+        read: Callable[[DuckDBPyConnection, Path], Tree],
+        on: DuckDBPyConnection | None = None,
+    ) -> Path:
         """A DuckDB file with the rows of the query that `read` returns, made once for each `facts`.
 
-        `read` gets a connection of its own and the name of a scratch file.
+        `read` gets a connection, which is its own unless `on` is given, and the name of a scratch file.
         """
         path = self._copies / f"{digest(duckdb.__version__, facts)}.duckdb"
         self._used.add(path)
@@ -51,10 +56,12 @@ class Store:
         shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
         work.mkdir(mode=0o700)
         try:
-            with connect(self.spill) as connection:
+            with on.cursor() if on else connect(self.spill) as connection:
                 attach(connection, work / "copy.duckdb", "__copy", read_only=False)
                 create(connection, "TABLE", table(COPIED, "__copy"), read(connection, work / "scratch"))
                 connection.execute("CHECKPOINT __copy")
+                if on:
+                    connection.execute("DETACH __copy")
             (work / "copy.duckdb").chmod(0o600)
             (work / "copy.duckdb").replace(path)
         finally:

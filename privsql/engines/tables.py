@@ -1,19 +1,21 @@
 """Checks the policy against the raw tables, and serves each as a view under its name in the policy."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import duckdb
 from duckdb import DuckDBPyConnection
+from sqlglot import exp
 
 from privsql.engines import files
 from privsql.engines.columns import misfits, serve, typed
-from privsql.engines.connection import cause
+from privsql.engines.connection import attach, cause
 from privsql.engines.persons import Links
 from privsql.engines.protocol import PERSON
 from privsql.engines.sources import Source
-from privsql.engines.store import Store, digest
-from privsql.engines.trees import create, select, table
+from privsql.engines.store import COPIED, Store, digest
+from privsql.engines.trees import Tree, create, select, table
 from privsql.engines.verify import verify
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
@@ -59,11 +61,24 @@ def serve_tables(
         if unusable.isdisjoint(needed):
             version = digest(name, [versions[one] for one in needed])
             lasting = all(sources[one].stamp is not None for one in needed)
-            found = _serve_table(connection, links, name, verified=store.is_verified(version))
+            keep = (
+                partial(_keep, connection, store, version) if lasting else partial(_hold, connection, version)
+            )
+            found = _serve_table(connection, links, name, store.is_verified(version), keep)
             faults += [(("tables", name, *at), message) for at, message in found]
             if lasting and not found:
                 store.set_verified(version)
     return faults + mismatches
+
+
+def _keep(connection: DuckDBPyConnection, store: Store, version: str, query: Tree) -> exp.Table:
+    attach(connection, store.copy(version, lambda *_: query, on=connection), f"__{version}")
+    return table(COPIED, f"__{version}")
+
+
+def _hold(connection: DuckDBPyConnection, version: str, query: Tree) -> exp.Table:
+    create(connection, "TABLE", table(f"__{version}", "memory"), query)
+    return table(f"__{version}", "memory")
 
 
 def _absent(entry: Table, source: Source) -> Iterator[Fault]:
@@ -74,7 +89,9 @@ def _absent(entry: Table, source: Source) -> Iterator[Fault]:
         yield ("columns",), "no column is left to serve. Show one, or remove the table."
 
 
-def _serve_table(connection: DuckDBPyConnection, links: Links, name: str, verified: bool) -> list[Fault]:
+def _serve_table(
+    connection: DuckDBPyConnection, links: Links, name: str, verified: bool, keep: Callable[[Tree], exp.Table]
+) -> list[Fault]:
     entry, source = links.policy.tables[name], links.sources[name]
     faults: list[Fault] = []
     served = {}
@@ -96,9 +113,11 @@ def _serve_table(connection: DuckDBPyConnection, links: Links, name: str, verifi
             values = {column: one.value for column, one in served.items()}
             person = {} if entry.protection == "public" else {PERSON: links.person(name)}
             query = links.owned(name, select(values | person))
+            far = bool(query.args.get("joins"))
             for join in (join for one in served.values() for join in one.joins):
                 query.append("joins", join)
-            create(connection, "VIEW", table(name), query)
+            # Finding each row's person by a join would take longer than most queries do.
+            create(connection, "VIEW", table(name), exp.select("*").from_(keep(query)) if far else query)
     except duckdb.Error as error:
         faults.append(((), f"cannot read the data: {cause(error)}."))
     return faults

@@ -83,6 +83,8 @@ class Release:
     one_row_each: bool
     """Each person has at most one row. Like `one_group_each`, it tightens a bound that is enforced anyway."""
     one_group_each: bool
+    one_scan: bool
+    """`rows` only filters and projects one table, so running it again is cheaper than keeping its result."""
     matches: tuple[str, ...]
     """Public SQL for the multiplicity of each joined relation that comes from an earlier release."""
     tables: tuple[str, ...]

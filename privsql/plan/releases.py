@@ -216,6 +216,8 @@ def _release(
         min_group_size=max(context.policy.tables[name].min_group_size for name in tables),
         one_row_each=rows.one_row_each,
         one_group_each=rows.one_row_each or set(ids) <= rows.per_person,
+        one_scan=not private.find(exp.Join, exp.Group, exp.Window)
+        and len(list(private.find_all(exp.Table))) == 1,
         matches=tuple(_public_sql(context, query) for query in rows.matches if context.reads_release(query)),
         tables=tables,
         reads=tuple(

@@ -10,8 +10,8 @@ from privsql.plan.constants import refuse_volatile
 from privsql.plan.context import ColumnFacts, show
 from privsql.plan.guard import common_type, guard_condition
 from privsql.plan.joins import Equalities, across_people, same_person
-from privsql.plan.ownership import Relation, public_input
-from privsql.plan.relations import Apply, Extend, Filter, Join, Node
+from privsql.plan.ownership import Relation, Rows, public_input
+from privsql.plan.relations import Apply, Extend, Filter, Join, JoinKind, Node, free_ids, ids_in, outputs
 from privsql.plan.scope import Scope, in_order
 from privsql.sql.trees import Expr, as_source, bare, column, own_nodes, rewrite, select
 from privsql.sql.types import cast, comparable
@@ -33,6 +33,10 @@ def filter_rows(scope: Scope, conditions: Iterable[Expr]) -> None:
     for condition in conditions:
         if isinstance(condition, exp.In) and condition.args.get("query"):
             _keep_if_in(scope, condition)
+        elif isinstance(condition, exp.Exists):
+            _keep_if_exists(scope, condition.this, wanted=True)
+        elif isinstance(condition, exp.Not) and isinstance(bare(condition.this), exp.Exists):
+            _keep_if_exists(scope, bare(condition.this).this, wanted=False)
         else:
             scope.keep_if([without_subqueries(scope, condition)])
 
@@ -42,7 +46,7 @@ def without_subqueries(scope: Scope, expression: Expr) -> Expr:
         if isinstance(node, exp.In) and node.args.get("query"):
             return column(_in(scope, node))
         if isinstance(node, exp.Exists):
-            return column(_exists(scope, node.this))
+            return column(_apply(scope, ColumnFacts("BOOLEAN"), _rows_if_any(scope, node.this)))
         if isinstance(node, exp.Any | exp.All) and has_subquery(node):
             raise QueryRefused(
                 f"{node.key.upper()} (subquery) is not supported on protected rows, since no rule shows "
@@ -78,7 +82,7 @@ def _apply(
     return id_
 
 
-def _exists(scope: Scope, query: Expr) -> str:
+def _rows_if_any(scope: Scope, query: Expr) -> Relation:
     planned, correlated = _plan(scope, query)
     if not isinstance(planned, Relation):
         planned = public_input(
@@ -86,7 +90,27 @@ def _exists(scope: Scope, query: Expr) -> str:
         )
     elif not correlated:
         raise across_people(scope.rows, planned.rows)
-    return _apply(scope, ColumnFacts("BOOLEAN"), planned)
+    return planned
+
+
+def _keep_if_exists(scope: Scope, query: Expr, wanted: bool) -> None:
+    """As a semi or anti join where only the subquery's WHERE is correlated, which is several times quicker."""
+    subquery = _rows_if_any(scope, query)
+    node = subquery.rows.node
+    while isinstance(node, Extend):
+        node = node.child
+    if isinstance(node, Filter) and not free_ids(node.child):
+        own = tuple(condition for condition in node.conditions if ids_in(condition) <= outputs(node.child))
+        on = tuple(condition for condition in node.conditions if condition not in own)
+        _join(scope, "semi" if wanted else "anti", replace(subquery.rows, node=Filter(node.child, own)), on)
+    else:
+        found = column(_apply(scope, ColumnFacts("BOOLEAN"), subquery))
+        scope.keep_if([found if wanted else exp.Not(this=found)])
+
+
+def _join(scope: Scope, kind: JoinKind, rows: Rows, conditions: tuple[Expr, ...]) -> None:
+    node = Join(kind, scope.rows.node, rows.node, conditions)
+    scope.rows = replace(scope.rows, node=node, matches=(*scope.rows.matches, *rows.matches))
 
 
 def _scalar(scope: Scope, query: Expr) -> str:
@@ -139,8 +163,7 @@ def _keep_if_in(scope: Scope, test: exp.In) -> None:
     if correlated:
         scope.keep_if([column(_any_match(scope, subquery, conditions))])
     else:
-        node = Join("semi", scope.rows.node, subquery.rows.node, conditions)
-        scope.rows = replace(scope.rows, node=node, matches=(*scope.rows.matches, *subquery.rows.matches))
+        _join(scope, "semi", subquery.rows, conditions)
 
 
 def _any_match(scope: Scope, subquery: Relation, conditions: tuple[Expr, ...]) -> str:

@@ -14,6 +14,8 @@ Estimates = Mapping[Quantity, Estimate]
 
 _FALSE_GROUPS = 0.02
 """About this share of the groups shown may be empty ones."""
+_SPREAD_MARGINS = 0.25
+"""Much of a variance's margin is for clipping, which can only have made it too small to divide by."""
 _ALL_NOISE = 8
 """The margins within which noise all but always stays."""
 
@@ -33,10 +35,16 @@ class Figure:
         return Figure(self.value * other.value, np.hypot(cross, self.margin * other.margin / 2))
 
     def __truediv__(self, other: "Figure") -> "Figure":
-        """NaN where the divisor could well be 0."""
-        divisor = np.where(other.value > other.margin, other.value, np.nan)
+        return self.over(other, 1)
+
+    def over(self, other: "Figure", margins: float) -> "Figure":
+        """NaN where the divisor is within so many of its margins of 0."""
+        divisor = np.where(other.value > margins * other.margin, other.value, np.nan)
         ratio = self.value / divisor
-        return Figure(ratio, np.hypot(self.margin, ratio * other.margin) / (divisor - other.margin / 2))
+        return Figure(
+            ratio,
+            np.hypot(self.margin, ratio * other.margin) / np.maximum(divisor - other.margin / 2, divisor / 2),
+        )
 
     def plus(self, number: Floats | float) -> "Figure":
         return Figure(self.value + number, self.margin)
@@ -56,9 +64,16 @@ def _figure(estimate: Estimate) -> Figure:
 
 def _total(estimates: Estimates, operand: Operand) -> Figure:
     """A sum. Where noise is far below the values' last digit it is rounded off, so that ties stay ties."""
-    total = estimates[Quantity("sum", operand)]
-    if not is_sharp(total.scale, operand.quantum):
-        return _figure(total)
+    rest = estimates[Quantity("sum", operand)]
+    total, scale = _figure(rest), rest.scale
+    if rest.centre:
+        count = estimates[Quantity("count", operand)]
+        sharp = is_sharp(count.scale, 1)
+        rows = Figure(count.value.round(), count.margin * 0) if sharp else _figure(count)
+        total -= Figure(-rest.centre * rows.value, rest.centre * rows.margin)
+        scale += 0 if sharp else abs(rest.centre) * count.scale
+    if not is_sharp(scale, operand.quantum):
+        return total
     steps = (total.value / operand.quantum).round()
     value = steps * operand.quantum if operand.quantum >= 1 else steps / round(1 / operand.quantum)
     return Figure(value, total.margin)
@@ -70,11 +85,18 @@ def _rows(estimates: Estimates, operand: Operand) -> Figure:
     return Figure(np.where(value >= 0.5, value, np.nan), count.margin)
 
 
+def _mean(estimates: Estimates, operand: Operand, rows: Figure) -> Figure:
+    rest = estimates[Quantity("sum", operand)]
+    if is_sharp(rest.scale, operand.quantum) and not rows.margin.max() > 0.1:
+        return _total(estimates, operand) / rows
+    return (_figure(rest) / rows).plus(rest.centre)
+
+
 def centre(estimates: Estimates, statistic: Statistic, operand: Operand) -> Floats:
     """Each group's noisy mean, or everybody's where the group's own is too uncertain."""
-    total, rows = _total(estimates, operand), _rows(estimates, statistic.operands[0])
-    overall = np.nansum(total.value) / max(np.nansum(rows.value), 1)
-    own = (total / rows).value
+    rest, rows = estimates[Quantity("sum", operand)], _rows(estimates, statistic.operands[0])
+    overall = rest.centre + np.nansum(rest.value) / max(np.nansum(rows.value), 1)
+    own = _mean(estimates, operand, rows).value
     return np.clip(np.where(np.isnan(own), overall, own), *(operand.bounds or (-1e100, 1e100)))
 
 
@@ -97,7 +119,7 @@ def estimate(statistic: Statistic, estimates: Estimates, centres: Mapping[Operan
     if kind == "regr_r2":
         return moments.determination(y, x)
     if kind.startswith("regr"):
-        slope = moments.covariance(y, x) / moments.covariance(x, x)
+        slope = moments.covariance(y, x).over(moments.covariance(x, x), _SPREAD_MARGINS)
         return slope if kind == "regr_slope" else moments.mean(y) - slope * moments.mean(x)
     figure = moments.covariance(y, x)
     if kind.endswith("samp"):
@@ -122,7 +144,7 @@ class _Moments:
         if operand in self.centres and not self.sharp:
             average = self._about_centre(operand).plus(self.centres[operand])
         else:
-            average = _total(self.estimates, operand) / self.rows
+            average = _mean(self.estimates, operand, self.rows)
         return average.clip(*(operand.bounds or (-np.inf, np.inf)))
 
     def covariance(self, a: Operand, b: Operand) -> Figure:
@@ -134,7 +156,8 @@ class _Moments:
         return Figure(np.where(figure.value <= least, 0, figure.value), figure.margin)
 
     def correlation(self, y: Operand, x: Operand) -> Figure:
-        return (self.covariance(y, x) / (self.covariance(x, x) * self.covariance(y, y)).root()).clip(-1, 1)
+        spread = (self.covariance(x, x) * self.covariance(y, y)).root()
+        return self.covariance(y, x).over(spread, _SPREAD_MARGINS).clip(-1, 1)
 
     def determination(self, y: Operand, x: Operand) -> Figure:
         r = self.correlation(y, x)

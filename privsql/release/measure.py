@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from privsql.engines.protocol import Snapshot
-from privsql.plan.model import Release
 from privsql.release import noise
-from privsql.release.bounds import Bins, Bound, choose_bound, count_people
-from privsql.release.groups import rank_at_random
-from privsql.release.noise import Floats, Grid, Mechanism, Noise, Purse, noisy_totals
-from privsql.release.quantities import Quantity
+from privsql.release.bounds import Bins, Bound, margin
+from privsql.release.looks import find_bounds, find_spreads, known_bound
+from privsql.release.noise import Floats, Grid, Noise, double, noisy_totals
+from privsql.release.parts import Norm, Parts, Total, weigh_values
+from privsql.release.quantities import HEADS, PRESENCE, ROWS, Quantity
+from privsql.release.workspace import Workspace
 
-FIRST_LOOK, SECOND_LOOK = 0.1, 0.25
-"""The parts of a quantity's share that go on its bound. The second is spent only where people are few."""
-
-_STAIRCASE_PAYS = 2
+STAIRCASE_PAYS = 2
 """The epsilon from which staircase noise is clearly smaller than Laplace noise."""
 
 
@@ -27,66 +24,68 @@ class Estimate:
     """NaN where no bound could be chosen."""
     margin: Floats
     scale: float
-    bound: Bound
+    centre: float = 0
+    """A sum is measured less this much for each value in it."""
 
 
-@dataclass
-class Workspace:
-    snapshot: Snapshot
-    release: Release
-    purse: Purse
-    mechanism: Mechanism
-    cells: int
-    weight: float
-    """Of all that is still to be measured, which will share the purse in proportion."""
-    bounds: dict[Quantity, Bound | None] = field(default_factory=dict)
-
-    def share(self, weight: float) -> float:
-        return self.purse.part(min(1, weight / self.weight))
+@dataclass(frozen=True)
+class Request:
+    weights: Mapping[Quantity, float]
+    centred: Mapping[Quantity, float] = field(default_factory=dict)
+    """The sums to measure about a centre, each with how much else hangs on the count of its values."""
+    ranked: Sequence[tuple[Quantity, Quantity]] = ()
+    """What order statistics need: a bound for the first of each pair, and the spread of the second."""
 
 
-def measure(
-    space: Workspace, rows: str, weights: Mapping[Quantity, float], bound_only: Sequence[Quantity] = ()
-) -> dict[Quantity, Estimate]:
-    """Estimate the weighted quantities over `rows`, and leave bounds for them and `bound_only` in `space`."""
-    groups = Quantity("heads", label="groups of each person")
+def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Estimate]:
+    weights = dict(request.weights)
+    # Rows that lack a value are further cells of the same measurement, so count(*) and count(x) cost one share.
+    counted = [q for q in weights if q.kind == "count" and q != ROWS]
+    paired = counted[0] if counted and ROWS in weights and space.mechanism in ("auto", "laplace") else None
+    if paired:
+        weights[ROWS] += weights.pop(paired)
     capped = space.mechanism == "staircase" and space.cells > 1 and bool(weights)
-    quantities = list(dict.fromkeys([*weights, *bound_only, *([groups] if capped else [])]))
+    unmeasured = [*(weight for weight, _ in request.ranked), *([HEADS] * capped)]
     norms = {
-        q: _norm_kind(space.mechanism, q, q in weights and not (capped and q == groups)) for q in quantities
+        q: _norm(space, q) if q in weights and not (capped and q == HEADS) else "L1"
+        for q in (*weights, *unmeasured)
     }
-    parts, people = parts_statement(rows, quantities), norms_statement(norms, space.cells)
-    space.snapshot.keep("__parts", parts)
-    if space.cells > 1:
-        space.snapshot.keep("__norms", people)
-    _choose_bounds(space, norms, weights, "__norms" if space.cells > 1 else f"({people})")
+    spread = list(dict.fromkeys(where for _, where in request.ranked))
+    counts_only = not (spread or capped) and all(
+        q.kind == "count" and norm == "L1" for q, norm in norms.items()
+    )
+    parts = Parts(space, rows, list(dict.fromkeys([*request.weights, *norms, *spread])), counts_only)
 
-    estimates = {}
+    unit = space.purse.part(1 / max(space.weight, len(norms) + len(spread) + len(request.centred)))
+    centres = _locate(space, parts, list(request.centred), spread, unit)
+    values = {q: parts.part(q) for q in norms}
+    for q, centre in centres.items():
+        values[q] = f"({parts.part(q)} - {double(centre)} * {parts.part(Quantity('count', q.of))})"
+    _choose_bounds(space, parts, parts.find_norms(values, norms), norms, weights, centres, unit)
+
+    _rebalance(space, weights, request.centred, centres, paired)
     epsilons = {q: space.share(weight) for q, weight in weights.items()}
     space.weight -= sum(weights.values())
     bounds = {q: bound for q in weights if (bound := space.bounds[q]) and bound.value}
-    for q in weights.keys() - bounds.keys():
-        blank = np.full(space.cells, np.nan if space.bounds[q] is None else 0.0)
-        estimates[q] = Estimate(blank, blank, 0, Bound(0))
-    cap = (space.bounds[groups] if capped else None) or Bound(1)
-    draws = _draws(space, bounds, epsilons, norms, max(1, math.ceil(cap.value)))
+    cap = (space.bounds[HEADS] if capped else None) or Bound(1)
+    draws = _draws(space, bounds, epsilons, norms, math.ceil(cap.value) or 1, centres, paired)
     totals = {q: _shared_values(space, rows, q, draw) for q, draw in draws.items() if q.kind == "shared"}
-    if additive := {q: draw for q, draw in draws.items() if q.kind != "shared"}:
-        statement = totals_statement(
-            {quantities.index(q): draw for q, draw in additive.items()}, people if space.cells == 1 else None
-        )
-        noises = [draw.noise for draw in additive.values()]
-        totals |= dict(
-            zip(additive, noisy_totals(space.snapshot, statement, space.cells, noises), strict=True)
-        )
-    for q, draw in draws.items():
-        bound, step = bounds[q], draw.grid.step
-        value, noise_margin = totals[q] * step, draw.noise.margin * step
-        clipped = bound.clipped + (bound.total * cap.clipped / cap.total if draw.cap and cap.total else 0)
-        # Clipping takes from each cell roughly in proportion to what it holds.
-        size = np.abs(value) + draw.noise.scale * step
-        margin = noise_margin + clipped * size / size.sum() + (step < 1 or not q.whole) * bound.people * step
-        estimates[q] = Estimate(value, margin, draw.noise.scale * step, bound)
+    totals |= _additive(
+        space, parts, values, {q: draw for q, draw in draws.items() if q not in totals}, paired
+    )
+
+    estimates = {}
+    for q in weights:
+        if q in draws:
+            capped_off = bounds[q].total * cap.clipped / cap.total if draws[q].cap and cap.total else 0
+            estimates[q] = _estimate(totals[q], draws[q], bounds[q], capped_off, centres.get(q, 0))
+        else:
+            blank = np.full(
+                space.cells * (1 + (q == ROWS and bool(paired))), np.nan if space.bounds[q] is None else 0.0
+            )
+            estimates[q] = Estimate(blank, blank, 0, centres.get(q, 0))
+    if paired:
+        estimates[ROWS], estimates[paired] = _unpair(estimates[ROWS])
     return estimates
 
 
@@ -95,143 +94,143 @@ class _Draw:
     grid: Grid
     noise: Noise
     cap: int | None = None
-    """The most cells in which a person may count."""
 
 
-def _norm_kind(mechanism: Mechanism, quantity: Quantity, measured: bool) -> str:
-    if quantity.kind == "size":
-        return "max"
-    plain = not measured or quantity.kind in ("shared", "presence")
-    return "L1" if plain else {"gaussian": "L2", "staircase": "max"}.get(mechanism, "L1")
+def _norm(space: Workspace, quantity: Quantity) -> Norm:
+    if quantity.kind in ("shared", "presence") or space.mechanism in ("auto", "laplace"):
+        return "L1"
+    return "L2" if space.mechanism == "gaussian" else "max"
 
 
-def parts_statement(rows: str, quantities: Sequence[Quantity]) -> str:
-    columns = [f"CAST({q.aggregate()} AS DOUBLE) AS m{n}" for n, q in enumerate(quantities)]
-    columns += [f"sum(abs({q.of.name})) AS gross{n}" for n, q in enumerate(quantities) if _is_float_sum(q)]
-    return f"SELECT person, cell, {', '.join(columns)} FROM ({rows}) GROUP BY person, cell"
-
-
-def norms_statement(norms: Mapping[Quantity, str], cells: int) -> str:
-    """Each person's norms. With one cell a person has one part, and the parts come along."""
-    columns = []
-    for n, (quantity, kind) in enumerate(norms.items()):
-        across = {"L1": f"sum(abs(m{n}))", "L2": f"sqrt(sum(m{n} * m{n}))", "max": f"max(abs(m{n}))"}
-        norm = across[kind] if cells > 1 else f"abs(m{n})"
-        if _is_float_sum(quantity):
-            # Where large values cancel, what is left depends on the order of rows, and so on other people.
-            # This floor keeps that to a negligible part of the bound.
-            norm = f"greatest({norm}, {f'sum(gross{n})' if cells > 1 else f'gross{n}'} / 1024)"
-        columns.append(f"{norm} AS n{n}")
-    listed = ", ".join(columns)
-    return (
-        f"SELECT person, {listed} FROM __parts GROUP BY person"
-        if cells > 1
-        else f"SELECT *, {listed} FROM __parts"
-    )
-
-
-def totals_statement(draws: Mapping[int, _Draw], single_cell: str | None) -> str:
-    columns = []
-    for place, (n, draw) in enumerate(draws.items()):
-        within = f" FILTER (WHERE place <= {draw.cap})" if draw.cap and not single_cell else ""
-        columns.append(f"sum({draw.grid.steps(f'm{n}', f'n{n}')}){within} AS t{place}")
-    ranked = any(draw.cap for draw in draws.values())
-    parts = f"(SELECT *, {rank_at_random(['cell'])} AS place FROM __parts)" if ranked else "__parts"
-    over = " OR ".join(f"n{n} > {noise.double(draw.grid.bound)}" for n, draw in draws.items())
-    rows = (
-        f"({single_cell})"
-        if single_cell
-        else f"{parts} LEFT JOIN (SELECT * FROM __norms WHERE {over}) USING (person)"
-    )
-    return f"SELECT cell AS slot, {', '.join(columns)} FROM {rows} GROUP BY cell"
-
-
-def _is_float_sum(quantity: Quantity) -> bool:
-    return quantity.kind == "sum" and not quantity.of.exact
+def _locate(
+    space: Workspace, parts: Parts, centred: list[Quantity], spread: list[Quantity], unit: float
+) -> dict[Quantity, float]:
+    """Find the spreads that are asked for, and give each centred sum's centre."""
+    declared = {q: sum(q.of.bounds) / 2 for q in centred if q.of.bounds and space.release.one_row_each}
+    unknown = [q for q in centred if q not in declared]
+    wanted = [(q.kind, parts.part(q)) for q in spread]
+    wanted += [
+        ("avg", f"{parts.part(q)} / nullif({parts.part(Quantity('count', q.of))}, 0)") for q in unknown
+    ]
+    find_spreads(space, parts.by_person(wanted), [*spread, *unknown], unit)
+    found = {q: space.spreads[q] for q in unknown}
+    return declared | {
+        q: float(np.average(values, weights=people)) for q, (values, people) in found.items() if people.any()
+    }
 
 
 def _choose_bounds(
-    space: Workspace, norms: Mapping[Quantity, str], weights: Mapping[Quantity, float], people: str
+    space: Workspace,
+    parts: Parts,
+    people: str,
+    norms: Mapping[Quantity, Norm],
+    weights: Mapping[Quantity, float],
+    centres: Mapping[Quantity, float],
+    unit: float,
 ) -> None:
-    bins = {}
-    for q, kind in norms.items():
-        known = q.known_bound(space.release, space.cells, kind == "max")
-        space.bounds[q] = Bound(float(known)) if known else None
-        if not known:
-            bins[q] = q.bins() if kind != "L2" or not q.whole else Bins.of_reals(1)
-    places = {q: n for n, q in enumerate(norms)}
+    unknown = {}
+    for q, norm in norms.items():
+        space.bounds[q] = known_bound(space.release, q, centres.get(q, 0), norm == "max" or space.cells == 1)
+        if not space.bounds[q]:
+            fractional = q in centres or norm == "L2"
+            unknown[q] = (
+                parts.norm(q),
+                Bins.of_reals(0 if q in centres else q.of.quantum) if fractional else q.bins(),
+            )
 
-    def look(wanted: Sequence[Quantity], epsilon: float) -> dict[Quantity, Floats]:
-        """A noisy histogram of the people's norms, for each quantity at `epsilon`."""
-        if not wanted:
-            return {}
-        starts = np.cumsum([0, *(bins[q].count for q in wanted)]).tolist()
-        slots = ", ".join(
-            f"CASE WHEN n{places[q]} > 0 THEN {start} + {bins[q].sql(f'n{places[q]}')} END"
-            for q, start in zip(wanted, starts, strict=False)
-        )
-        totals = (
-            f"SELECT slot, count(*) AS t0 FROM (SELECT unnest([{slots}]) AS slot FROM {people}) GROUP BY slot"
-        )
-        draw = noise.laplace(space.purse, len(wanted), epsilon * len(wanted))
-        (counts,) = noisy_totals(space.snapshot, totals, starts[-1], [draw])
-        return dict(zip(wanted, np.split(counts, starts[1:-1]), strict=True))
+    def may_clip(q: Quantity) -> float:
+        # A bound that is 1 higher adds 1 / epsilon to each cell's noise, and gives 1 back for each person above
+        # it. Clipping hardly moves a quantile, and its search adds noise many times.
+        return space.cells / space.share(weights[q]) if q in weights else 10 * space.cells / space.share(1)
 
-    # Bounds that are not measured take their part from everybody's share.
-    unit = space.purse.part(1 / max(space.weight, len(bins)))
-    first, second = FIRST_LOOK * unit, SECOND_LOOK * unit
-    counts = look(list(bins), first)
-    scales = dict.fromkeys(bins, 1 / first)
-    faint = [
-        q for q in bins if (seen := count_people(counts[q], 1 / first)) is None or 0 < seen.sum() * first < 40
-    ]
-    for q, again in look(faint, second).items():
-        counts[q] = (counts[q] * first**2 + again * second**2) / (first**2 + second**2)
-        scales[q] = 1 / math.hypot(first, second)
-    for q in bins:
-        # A bound that is one higher adds 1 / epsilon to each cell's noise, and gives 1 back for each person above it.
-        cells = 1 if q.kind == "size" else space.cells
-        space.bounds[q] = choose_bound(counts[q], scales[q], bins[q], cells / space.share(weights.get(q, 1)))
+    find_bounds(space, people, unknown, unit, may_clip)
+
+
+def _rebalance(
+    space: Workspace,
+    weights: dict[Quantity, float],
+    centred: Mapping[Quantity, float],
+    centres: Mapping[Quantity, float],
+    paired: Quantity | None,
+) -> None:
+    """Now that the bounds are known, move weight to where it takes most off the errors."""
+    for q, centre in centres.items():
+        count = Quantity("count", q.of)
+        count = ROWS if count == paired else count
+        rows, rest = space.bounds[count], space.bounds[q]
+        if rows and rest and rest.value:
+            # Errors a / e1 and b / e2 add up least where e1 : e2 is (a : b) ** (2 / 3).
+            ratio = max(0.3, centred[q] * max(abs(centre) * rows.value / rest.value, 1)) ** (2 / 3)
+            both = weights[count] + weights[q]
+            weights[q] = both * max(0.15, 1 / (1 + ratio))
+            weights[count] = both - weights[q]
+    people = max((bound.people for q in weights if (bound := space.bounds[q])), default=0)
+    if PRESENCE in weights and people and len(weights) > 1:
+        # Enough to see a group that has a tenth of the average's people.
+        enough = 50 * space.cells / people / space.share(weights[PRESENCE])
+        spare = weights[PRESENCE] * (1 - min(1, max(enough, 0.125)))
+        weights[PRESENCE] -= spare
+        space.weight -= spare
 
 
 def _draws(
     space: Workspace,
     bounds: Mapping[Quantity, Bound],
     epsilons: Mapping[Quantity, float],
-    norms: Mapping[Quantity, str],
+    norms: Mapping[Quantity, Norm],
     cap: int,
+    centres: Mapping[Quantity, float],
+    paired: Quantity | None,
 ) -> dict[Quantity, _Draw]:
-    purse, draws = space.purse, {}
+    purse, release, draws = space.purse, space.release, {}
     normal = sum(epsilons[q] for q in bounds if norms[q] == "L2")
     rho = noise.gaussian_rho(purse, normal, purse.delta / 2) if normal else 0
     for q, bound in bounds.items():
         epsilon = epsilons[q]
-        one_cell = space.cells == 1 or space.release.one_group_each
         if norms[q] == "L2":
             own = rho * epsilon / normal
             grid = Grid.fit(bound.value, 1 / math.sqrt(own))
             draws[q] = _Draw(grid, noise.gaussian(grid.sensitivity, own))
             continue
+        split = q.kind == "shared" or (q == ROWS and paired is not None)
+        one_cell = (space.cells == 1 or release.one_group_each) and not split
         # Whole contributions to one cell need no finer grid, and on that one Laplace noise is the best there is.
-        whole = q.whole and one_cell and bound.value.is_integer() and bound.value < 2**20
-        grid = Grid(bound.value, 1) if whole else Grid.fit(bound.value, cap / epsilon)
-        pays = space.mechanism == "auto" and one_cell and epsilon >= _STAIRCASE_PAYS and grid.sensitivity > 1
-        if norms[q] == "max" or (pays and q.kind != "shared"):
+        whole = (
+            q.whole and q not in centres and (one_cell or release.one_row_each) and bound.value.is_integer()
+        )
+        grid = Grid(bound.value, 1) if whole and bound.value < 2**20 else Grid.fit(bound.value, cap / epsilon)
+        pays = space.mechanism == "auto" and one_cell and epsilon >= STAIRCASE_PAYS and grid.sensitivity > 1
+        if norms[q] == "max" or pays:
             draws[q] = _Draw(grid, noise.staircase(purse, grid.sensitivity, epsilon, cap), cap)
         else:
             draws[q] = _Draw(grid, noise.laplace(purse, grid.sensitivity, epsilon))
     return draws
 
 
-def weigh_values(space: Workspace, values: str, grid: Grid) -> None:
-    """From `values`, which gives person, cell, x and n, keep `__weights`: n on the grid, each person's clipped."""
-    space.snapshot.keep("__values", values)
-    norms = "SELECT person, CAST(sum(n) AS DOUBLE) AS norm FROM __values GROUP BY person"
-    norms += f" HAVING norm > {noise.double(grid.bound)}"
-    weight = grid.steps("CAST(n AS DOUBLE)", "norm")
-    space.snapshot.keep(
-        "__weights", f"SELECT cell, x, {weight} AS weight FROM __values LEFT JOIN ({norms}) USING (person)"
-    )
+def _additive(
+    space: Workspace,
+    parts: Parts,
+    values: Mapping[Quantity, str],
+    draws: Mapping[Quantity, _Draw],
+    paired: Quantity | None,
+) -> dict[Quantity, Floats]:
+    """The noisy totals, from one statement. With `paired`, those of ROWS are its rows, then the rows that lack it."""
+    if not draws:
+        return {}
+    totals = [Total(values[q], q, draw.grid, draw.cap) for q, draw in draws.items()]
+    cells = slots = space.cells
+    if paired and ROWS in draws:
+        n, slots = list(draws).index(ROWS), 2 * cells
+        totals.append(replace(totals[n], value=f"({values[ROWS]} - {parts.part(paired)})"))
+        totals[n] = replace(totals[n], value=parts.part(paired))
+        lacking = f"SELECT slot + {cells} AS slot, t{len(draws)} AS t{n} FROM exact"
+        statement = (
+            f"WITH exact AS MATERIALIZED ({parts.totals(totals)}) FROM exact UNION ALL BY NAME {lacking}"
+        )
+    else:
+        statement = parts.totals(totals)
+    noisy = noisy_totals(space.snapshot, statement, slots, [draw.noise for draw in draws.values()])
+    return {q: total if q == ROWS else total[:cells] for q, total in zip(draws, noisy, strict=True)}
 
 
 def _shared_values(space: Workspace, rows: str, quantity: Quantity, draw: _Draw) -> Floats:
@@ -239,10 +238,30 @@ def _shared_values(space: Workspace, rows: str, quantity: Quantity, draw: _Draw)
     value = quantity.of.name
     weigh_values(
         space,
-        f"SELECT DISTINCT person, cell, {value} AS x, 1 AS n FROM ({rows}) WHERE {value} IS NOT NULL",
+        f"SELECT DISTINCT person, cell, {value} AS x FROM ({rows}) WHERE {value} IS NOT NULL",
         draw.grid,
     )
     one = math.floor(1 / draw.grid.step)
     each = f"SELECT cell, least(sum(weight), {one}) AS weight FROM __weights GROUP BY cell, x"
     totals = f"SELECT cell AS slot, sum(weight) AS t0 FROM ({each}) GROUP BY cell"
     return noisy_totals(space.snapshot, totals, space.cells, [draw.noise])[0]
+
+
+def _estimate(total: Floats, draw: _Draw, bound: Bound, capped_off: float, centre: float) -> Estimate:
+    step = draw.grid.step
+    value, scale = total * step, draw.noise.scale * step
+    # Clipping takes from each cell roughly in proportion to what it holds.
+    size = np.abs(value) + scale
+    clipping = (bound.clipped + capped_off) * size / size.sum()
+    rounding = 0 if step == 1 and draw.grid.bound < 2**20 else bound.people * step
+    return Estimate(value, margin(draw.noise.margin * step, clipping) + rounding, scale, centre)
+
+
+def _unpair(both: Estimate) -> tuple[Estimate, Estimate]:
+    """All rows, and those that have the value."""
+    (having, lacking), (margins, others) = np.split(both.value, 2), np.split(both.margin, 2)
+    # Most columns lack no values, so noise is not taken for some that do.
+    some = lacking.sum() > 3 * both.scale * math.sqrt(2 * len(lacking))
+    lacking = lacking if some else np.where(lacking > 3 * both.scale, lacking, 0)
+    everything = Estimate(having + lacking, np.hypot(margins, others * (1 if some else 0.7)), both.scale)
+    return everything, Estimate(having, margins, both.scale)

@@ -117,15 +117,12 @@ class Grid:
         return f"TRY_CAST(trunc({clipped} * {double(1 / self.step)}) AS BIGINT)"
 
 
-def noisy_statement(totals: str, slots: int | str, noises: Sequence[str]) -> str:
-    """`totals` gives `slot` and one total for each noise. Every slot gets noise, whether or not it has a row."""
-    columns = ", ".join(
-        f"CAST(coalesce(t{n}, 0) + {noise} AS DOUBLE) AS t{n}" for n, noise in enumerate(noises)
-    )
-    every_slot = f"range({slots}) AS slots(slot) LEFT JOIN ({totals}) AS totals USING (slot)"
-    return f"SELECT {columns} FROM {every_slot} ORDER BY slot"
-
-
 def noisy_totals(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[Noise]) -> list[Floats]:
-    rows = snapshot.fetch(noisy_statement(totals, slots, [noise.sql for noise in noises]))
-    return [np.asarray(np.from_dlpack(column.combine_chunks()), np.float64) for column in rows.columns]
+    """`totals` gives `slot` and t0, t1... for the noises. Every slot gets noise, whether or not it has a row."""
+    total = "sum(t{})" if slots == 1 else "t{}"
+    columns = (
+        f"CAST(coalesce({total.format(n)}, 0) + {noise.sql} AS DOUBLE) AS t{n}"
+        for n, noise in enumerate(noises)
+    )
+    every_slot = f"range({slots}) AS slots(slot) LEFT JOIN ({totals}) AS totals USING (slot) ORDER BY slot"
+    return snapshot.numbers(f"SELECT {', '.join(columns)} FROM {f'({totals})' if slots == 1 else every_slot}")

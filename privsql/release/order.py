@@ -11,13 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from privsql.plan.model import Statistic
+from privsql.plan.model import Operand, Statistic
 from privsql.release import noise
 from privsql.release.bounds import Bound
-from privsql.release.measure import Workspace, weigh_values
+from privsql.release.measure import Request, measure
 from privsql.release.noise import Flags, Floats, Grid, noisy_totals
-from privsql.release.quantities import ranking
+from privsql.release.parts import weigh_values
+from privsql.release.quantities import Quantity, ranking
+from privsql.release.workspace import Workspace
 
+SEARCH_WEIGHT = 2
+"""An order statistic takes several rounds, so it gets more of the purse than a sum does."""
+_POLISH_WEIGHT = 1
 _ROUNDS = 32
 _SAFE = 3.5
 """The standard deviations by which an edge must clear the target to become an end of the interval."""
@@ -59,11 +64,14 @@ class _Search:
         width = np.ceil(width) if self.whole else width
         slots = self.bins + 2
         first = np.arange(len(width)) * slots
-        spans = pa.table({"cell": np.flatnonzero(live), "first": first, "low": low[live], "width": width})
-        self.space.snapshot.add("__spans", spans)
+        spans = "JOIN __spans USING (cell)"
+        if self.space.cells == 1:
+            spans = f", (VALUES (0, {noise.double(low[0])}, {noise.double(width[0])})) AS __spans(first, low, width)"
+        else:
+            columns = {"cell": np.flatnonzero(live), "first": first, "low": low[live], "width": width}
+            self.space.snapshot.add("__spans", pa.table(columns))
         place = f"CAST(least(greatest(floor((x - low) / width) + 1, 0), {slots - 1}) AS INTEGER)"
-        totals = f"SELECT first + {place} AS slot, sum(weight) AS t0 FROM __weights JOIN __spans USING (cell)"
-        totals += " GROUP BY slot"
+        totals = f"SELECT first + {place} AS slot, sum(weight) AS t0 FROM __weights {spans} GROUP BY slot"
         purse, step = self.space.purse, self.grid.step
         draw = noise.laplace(purse, self.grid.sensitivity, min(epsilon, purse.part(1)))
         (counts,) = noisy_totals(self.space.snapshot, totals, len(width) * slots, [draw])
@@ -77,39 +85,79 @@ class _Search:
 
 
 def order_statistic(
-    space: Workspace, rows: str, statistic: Statistic, epsilon: float, wanted: Flags
+    space: Workspace, rows: str, statistic: Statistic, wanted: Flags
 ) -> tuple[Floats, Floats]:
     """The statistic and its margin in the `wanted` cells; NaN where there are too few people to find it."""
     (operand,) = statistic.operands
-    weight, size = (space.bounds[quantity] for quantity in ranking(statistic))
-    if not (weight and weight.value and size and size.value and wanted.any()):
+    weighed, placed = ranking(statistic)
+    weight, ends = space.bounds[weighed], _start(statistic, *space.spreads[placed])
+    if not (weight and weight.value and ends and wanted.any()):
+        space.take(SEARCH_WEIGHT)
         return np.full(space.cells, np.nan), np.full(space.cells, np.nan)
+    extreme = statistic.kind in ("min", "max")
+    # Where noise cannot hide a single row, wide rounds are quicker and ranks can be told apart.
+    exact = space.share(SEARCH_WEIGHT) / weight.value > 4000 * _ROUNDS
+    crowds = weight.people * space.share(SEARCH_WEIGHT) / wanted.sum()
+    polished = weight.value >= 4 and crowds > 2000 and not (extreme or exact)
+    epsilon = space.take(SEARCH_WEIGHT - _POLISH_WEIGHT * polished)
+
     # A maximum is the minimum of the values negated.
     unit = (operand.quantum or 1) * (-1 if statistic.kind == "max" else 1)
     x = f"CAST({operand.name} AS DOUBLE) / {noise.double(unit)}"
     x = f"round({x})" if operand.quantum else x
-    extreme = statistic.kind in ("min", "max")
-    columns, keys = (f"min({x}) AS x, 1 AS n", "") if extreme else (f"{x} AS x, count(*) AS n", ", x")
+    values = f"SELECT person, cell, {f'min({x})' if extreme else x} AS x FROM ({rows}) WHERE {operand.name} IS NOT NULL"
     grid = Grid.fit(weight.value, 4 * _ROUNDS / epsilon)
-    weigh_values(
-        space,
-        f"SELECT person, cell, {columns} FROM ({rows}) WHERE {operand.name} IS NOT NULL GROUP BY person, cell{keys}",
-        grid,
-    )
+    weigh_values(space, values + " GROUP BY person, cell" * extreme, grid)
 
-    low, high = sorted(end / unit for end in operand.bounds or (-2 * size.value, 2 * size.value))
+    low, high = sorted(end / unit for end in ends)
     if operand.quantum:
         low, high = float(math.floor(low)), float(math.ceil(high) + 1)
     else:
-        high += (abs(high) + high - low) * 2**-40 + 1e-300
-    # Where noise cannot hide a single row, wide rounds are quicker and ranks can be told apart.
-    exact = epsilon / weight.value > 4000 * _ROUNDS
-    bins = 256 if exact and wanted.sum() < 500 else 16
-    search = _Search(space, grid, wanted, low, high, operand.bounds is not None, bool(operand.quantum), bins)
+        high += (abs(high) + high - low) * 2**-40 + 1e-60
+    bins = 16 if wanted.sum() >= 500 else 256 if exact else 64 if crowds > 20_000 else 16
+    search = _Search(space, grid, wanted, low, high, ends == operand.bounds, bool(operand.quantum), bins)
     value, margin = (
         _least(search, epsilon) if extreme else _quantile(search, statistic, weight, epsilon, exact)
     )
-    return value * unit, margin * abs(unit)
+    if polished:
+        value, margin = _polish(space, rows, x, statistic.fraction, value, margin)
+    value = value.round() if search.whole and statistic.kind == "quantile_disc" else value
+    return np.clip(value * unit, *(operand.bounds or (-np.inf, np.inf))), margin * abs(unit)
+
+
+def _start(statistic: Statistic, values: Floats, people: Floats) -> tuple[float, float] | None:
+    """An interval that is likely to hold the statistic, from the spread of the people's own values."""
+    declared = statistic.operands[0].bounds
+    if not people.any():
+        return declared
+    low, high = values[0], values[-1]
+    if statistic.kind.startswith("quantile"):
+        q = statistic.fraction
+        places = np.array([min(q, 0.5), 10 - min(1 - q, 0.5)]) / 10
+        low, high = np.interp(places * people.sum(), people.cumsum(), values)
+    # Each value stands for a bin, which spans a factor of the square root of 2.
+    least, most = declared or (-np.inf, np.inf)
+    ends = np.clip([min(low * 1.5, low / 1.5), max(high * 1.5, high / 1.5)], least, most)
+    return float(ends[0]), float(ends[1])
+
+
+def _polish(
+    space: Workspace, rows: str, x: str, fraction: float, value: Floats, margin: Floats
+) -> tuple[Floats, Floats]:
+    """One step of Newton's method. A person's rows on the two sides of `value` mostly cancel, so the gap in
+    rank has a far lower bound than their number, and so less noise."""
+    gap = Quantity("sum", Operand(f"(CAST({x} <= guess AS INTEGER) - {noise.double(fraction)})", exact=False))
+    near = Quantity("count", Operand(f"CASE WHEN abs({x} - guess) <= reach THEN 1 END"))
+    open_ = margin > 0
+    about = space.with_columns(rows, {"guess": np.nan_to_num(value), "reach": np.where(open_, margin, -1)})
+    weights = {gap: 0.75 * _POLISH_WEIGHT, near: 0.25 * _POLISH_WEIGHT}
+    found = measure(space, f"SELECT * FROM ({about}) WHERE reach >= 0", Request(weights))
+    slope = found[near].value / (2 * margin)
+    step = np.clip(-found[gap].value / slope, -margin, margin)
+    # Values may bunch, so the slope here need not be the average one.
+    closer = found[gap].margin / slope + np.abs(step) * (0.5 + found[near].margin / found[near].value)
+    better = open_ & (found[near].value > found[near].margin) & (closer < margin)
+    return np.where(better, value + step, value), np.where(better, closer, margin)
 
 
 @dataclass(frozen=True)
@@ -137,7 +185,7 @@ def _quantile(
         below, margin, n = find(lambda n: np.floor(q * (n.round() - 1)) + 0.5, epsilon / 2)
         above, other, _ = find(lambda n: np.ceil(q * (n.round() - 1)) + 0.5, epsilon / 2)
         value, margin = below + (above - below) * (q * (n.round() - 1) % 1), np.maximum(margin, other)
-    return value.round() if search.whole and discrete else value, margin
+    return value, margin
 
 
 def _at_rank(search: _Search, target: _Target, epsilon: float) -> tuple[Floats, Floats, Floats]:

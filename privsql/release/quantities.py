@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from privsql.plan.model import ORDER_STATISTICS, Operand, Release, Statistic
+from privsql.plan.model import ORDER_STATISTICS, Operand, Statistic
 from privsql.release.bounds import Bins
 
 EVERY_ROW = Operand("1")
@@ -15,45 +15,42 @@ class Quantity:
 
     count: rows where the operand is set. sum. values: its distinct values, which nobody else has. shared: its
     distinct values, which others may have too. heads: 1 if it is set in any row. presence: the same, spread
-    thin over the person's groups, which shows what is empty and needs no bound. size: its largest magnitude.
+    thin over the person's groups, which shows what is empty and needs no bound. avg, min and max are never
+    added up: they only show where the values lie.
     """
 
-    kind: Literal["count", "sum", "values", "shared", "heads", "presence", "size"]
+    kind: Literal["count", "sum", "values", "shared", "heads", "presence", "avg", "min", "max"]
     of: Operand = EVERY_ROW
     label: str = field(default="", compare=False)
 
     @property
     def whole(self) -> bool:
-        return self.kind not in ("sum", "size") or (
-            self.kind == "sum" and self.of.exact and self.of.quantum == 1
-        )
+        return self.kind != "sum" or (self.of.exact and self.of.quantum == 1)
+
+    @property
+    def inexact(self) -> bool:
+        return self.kind == "sum" and not self.of.exact
 
     def aggregate(self) -> str:
         """SQL for one person's contribution to one group."""
         value = self.of.name
         if self.kind in ("heads", "presence"):
             return f"least(count({value}), 1)"
-        if self.kind == "size":
-            return f"max(abs(CAST({value} AS DOUBLE))) + 1e-300"
-        return {"count": f"count({value})", "sum": f"sum({value})"}.get(self.kind, f"count(DISTINCT {value})")
+        return f"count(DISTINCT {value})" if self.kind in ("values", "shared") else f"{self.kind}({value})"
+
+    def of_one_row(self) -> str:
+        return self.of.name if self.kind in ("sum", "avg", "min", "max") else f"({self.of.name} IS NOT NULL)"
 
     def bins(self) -> Bins:
-        if self.whole:
-            return Bins.of_whole_numbers(110 if self.kind == "sum" else 32)
-        return Bins.of_reals(self.of.quantum)
+        return (
+            Bins.of_whole_numbers(110 if self.kind == "sum" else 32)
+            if self.whole
+            else Bins.of_reals(self.of.quantum)
+        )
 
-    def known_bound(self, release: Release, cells: int, per_group: bool) -> float | None:
-        """The bound, where the policy and the query give a tight one. `per_group` asks for each group's own."""
-        largest = max(map(abs, self.of.bounds)) if self.of.bounds else None
-        if self.kind == "size":
-            return largest or (1 if self.of.bounds else None)
-        if self.kind == "presence" or (
-            self.kind == "heads" and (cells == 1 or per_group or release.one_group_each)
-        ):
-            return 1
-        if not release.one_row_each:
-            return None
-        return 1 if self.kind != "sum" else largest if largest and largest > 1e-60 else None
+
+ROWS, HEADS = Quantity("count"), Quantity("heads", label="groups of each person")
+PRESENCE = Quantity("presence", label="which groups are empty")
 
 
 def first_round(statistic: Statistic) -> list[Quantity]:
@@ -78,15 +75,13 @@ def first_round(statistic: Statistic) -> list[Quantity]:
 
 def second_round(statistic: Statistic) -> list[Quantity]:
     """Sums about each group's noisy mean. Squares about zero would drown the spread in noise."""
-    if statistic.kind.split("_")[0] not in ("var", "stddev", "covar", "corr", "regr"):
+    if not first_round(statistic)[1:] or statistic.kind == "avg":
         return []
     y, x = statistic.operands[0], statistic.operands[-1]
-    pairs = {"corr": [(y, x), (x, x), (y, y)], "regr_r2": [(y, x), (x, x), (y, y)]}
-    pairs |= dict.fromkeys(["regr_slope", "regr_intercept"], [(y, x), (x, x)])  # noqa: RUF024
-    return [
-        *(moment(operand) for operand in statistic.operands),
-        *(moment(*p) for p in pairs.get(statistic.kind, [(y, x)])),
-    ]
+    pairs = [(y, x)]
+    pairs += [(x, x)] if statistic.kind.startswith(("corr", "regr")) else []
+    pairs += [(y, y)] if statistic.kind in ("corr", "regr_r2") else []
+    return [*map(moment, statistic.operands), *(moment(*pair) for pair in pairs)]
 
 
 def moment(*operands: Operand) -> Quantity:
@@ -96,7 +91,8 @@ def moment(*operands: Operand) -> Quantity:
 
 
 def ranking(statistic: Statistic) -> tuple[Quantity, Quantity]:
-    """What an order statistic needs bounds on: each person's weight, and the size of the values."""
+    """What an order statistic needs to know first: each person's weight, and where their values lie."""
     (operand,) = statistic.operands
-    weight = Quantity("heads" if statistic.kind in ("min", "max") else "count", operand, statistic.label)
-    return weight, Quantity("size", operand, statistic.label)
+    if statistic.kind == "min" or statistic.kind == "max":
+        return Quantity("heads", operand), Quantity(statistic.kind, operand)
+    return Quantity("count", operand), Quantity("avg", operand)

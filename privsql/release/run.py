@@ -1,7 +1,7 @@
 """One release, from its public inputs to its table of noisy groups."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,17 +10,17 @@ import pyarrow as pa
 from privsql.engines.protocol import Snapshot
 from privsql.engines.public import PublicDatabase
 from privsql.errors import QueryRefused
-from privsql.plan.model import COUNTS, MAX_CELLS, ORDER_STATISTICS, Operand, Release, check_matches
+from privsql.plan.model import COUNTS, MAX_CELLS, ORDER_STATISTICS, Release, check_matches
 from privsql.release.estimates import Figure, centre, estimate, is_sharp, look_occupied
 from privsql.release.groups import choose_groups, offer_cells, rows_in_cells
-from privsql.release.measure import Estimate, Workspace, measure
-from privsql.release.noise import Flags, Floats, Mechanism, Purse
-from privsql.release.order import order_statistic
-from privsql.release.quantities import Quantity, first_round, ranking, second_round
+from privsql.release.looks import known_bound
+from privsql.release.measure import STAIRCASE_PAYS, Request, measure
+from privsql.release.noise import Flags, Mechanism, Purse
+from privsql.release.order import SEARCH_WEIGHT, order_statistic
+from privsql.release.quantities import HEADS, PRESENCE, ROWS, Quantity, first_round, ranking, second_round
+from privsql.release.workspace import Workspace
 
 _GROUPS_SHARE = 1 / 3
-_SEARCH_WEIGHT = 2
-"""An order statistic takes several rounds, so it gets more than a sum does."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,9 @@ def run_release(
     purse, notices = Purse(epsilon, delta), []
     for name, rows in inputs.tables.items():
         snapshot.add(name, rows)
+    if not release.one_scan and _reads_rows_again(release):
+        snapshot.keep("__private", release.rows)
+        release = replace(release, rows="FROM __private")
     cells = inputs.cells
     count = 1 if cells is None else cells.num_rows
     if release.chooses_groups:
@@ -79,7 +82,7 @@ def run_release(
         null_keys = (
             np.any([column.is_null() for column in cells.columns], axis=0) if hides and cells else None
         )
-        figures, shown = _measure_all(Workspace(snapshot, release, purse, mechanism, count, 0), null_keys)
+        figures, shown = _measure_all(Workspace(snapshot, release, purse, mechanism, count), null_keys)
     else:
         # An ungrouped aggregate has one row even where nothing may be said.
         size = count if cells is not None else 1
@@ -92,53 +95,68 @@ def run_release(
     return _table(release, cells, figures, shown), notices
 
 
-def _weights(
-    release: Release, hides: bool, epsilon: float, cells: int
-) -> tuple[dict[Quantity, float], dict[Quantity, float], int]:
-    """The quantities of both rounds with their weights, and the weight of the order statistics."""
-    first = {quantity: 1.0 for statistic in release.statistics for quantity in first_round(statistic)}
-    second = {quantity: 1.0 for statistic in release.statistics for quantity in second_round(statistic)}
-    searches = _SEARCH_WEIGHT * sum(statistic.kind in ORDER_STATISTICS for statistic in release.statistics)
-    total = len(first) + len(second) + searches
-    if hides and not first.keys() & {Quantity("count"), Quantity("heads")}:
-        first[Quantity("presence", label="which groups are empty")] = (total or 1) * (0.08 if first else 0.25)
-    for statistic in release.statistics:
+def _first_request(release: Release, hides: bool, epsilon: float, cells: int, later: float) -> Request:
+    """What to measure first. `later` is the weight of all that comes afterwards."""
+    statistics = release.statistics
+    weights = {quantity: 1.0 for statistic in statistics for quantity in first_round(statistic)}
+    total = len(weights) + later
+    if hides and not weights.keys() & {ROWS, HEADS}:
+        weights[PRESENCE] = (total or 1) * (0.08 if weights else 0.25)
+    for statistic in statistics:
         # A sum of no values is NULL, not 0. That is worth a sliver of epsilon where the sliver can tell.
-        uncounted = statistic.kind == "sum" and Quantity("count", statistic.operands[0]) not in first
+        uncounted = statistic.kind == "sum" and Quantity("count", statistic.operands[0]) not in weights
         if uncounted and is_sharp(200 * total / epsilon, 1 / cells):
-            first[Quantity("presence", statistic.operands[0], "which sums are of nothing")] = 0.01
-    return first, second, searches
+            weights[Quantity("presence", statistic.operands[0], "which sums are of nothing")] = 0.01
+
+    # About a centre, an average's error follows the spread of the values and not their size.
+    kinds = {(statistic.kind, *statistic.operands) for statistic in statistics}
+    centred = {
+        Quantity("sum", operand): 1.5
+        if kinds & {("count",), ("count", operand)}
+        else float(("sum", operand) in kinds)
+        for statistic in statistics
+        if first_round(statistic)[1:] and len(statistic.operands) == 1
+        for operand in statistic.operands
+    }
+    return Request(weights, centred, [ranking(s) for s in statistics if s.kind in ORDER_STATISTICS])
+
+
+def _second_request(release: Release) -> Request:
+    return Request(
+        {quantity: 1.0 for statistic in release.statistics for quantity in second_round(statistic)}
+    )
 
 
 def _measure_all(space: Workspace, null_keys: Flags | None) -> tuple[list[Figure], Flags]:
     """Each statistic, and the cells to show. `null_keys` is given where cells may be empty."""
-    release = space.release
-    first, second, searches = _weights(
-        release, null_keys is not None, float(space.purse.epsilon), space.cells
-    )
-    space.weight = sum(first.values()) + sum(second.values()) + searches
-    rows = rows_in_cells(release)
+    release, rows = space.release, rows_in_cells(space.release)
     ordered = [statistic for statistic in release.statistics if statistic.kind in ORDER_STATISTICS]
-    estimates: dict[Quantity, Estimate] = measure(
-        space, rows, first, [q for s in ordered for q in ranking(s)]
-    )
-    shown = np.ones(space.cells, bool) if null_keys is None else look_occupied(estimates, null_keys)
-
-    figures = {}
-    for statistic in ordered:
-        epsilon = space.share(_SEARCH_WEIGHT)
-        space.weight -= _SEARCH_WEIGHT
-        figures[statistic] = Figure(*order_statistic(space, rows, statistic, epsilon, shown))
-    centres: dict[Operand, Floats] = {}
+    second = _second_request(release)
+    later = len(second.weights) + SEARCH_WEIGHT * len(ordered)
+    first = _first_request(release, null_keys is not None, float(space.purse.epsilon), space.cells, later)
+    space.weight = sum(first.weights.values()) + later
     with np.errstate(all="ignore"):
-        if second:
-            centres = {
-                o: centre(estimates, s, o) for s in release.statistics if second_round(s) for o in s.operands
-            }
-            columns = {f"centre_{operand.name}": values for operand, values in centres.items()}
-            space.snapshot.add("__centres", pa.table({"cell": np.arange(space.cells), **columns}))
-            estimates |= measure(space, f"SELECT * FROM ({rows}) JOIN __centres USING (cell)", second)
+        estimates = measure(space, rows, first)
+        shown = np.ones(space.cells, bool) if null_keys is None else look_occupied(estimates, null_keys)
+        figures = {
+            statistic: Figure(*order_statistic(space, rows, statistic, shown)) for statistic in ordered
+        }
+        centres = {
+            o: centre(estimates, s, o) for s in release.statistics if second_round(s) for o in s.operands
+        }
+        if centres:
+            about = space.with_columns(
+                rows, {f"centre_{operand.name}": at for operand, at in centres.items()}
+            )
+            estimates |= measure(space, about, second)
         return [figures.get(s) or estimate(s, estimates, centres) for s in release.statistics], shown
+
+
+def _reads_rows_again(release: Release) -> bool:
+    several = any(
+        second_round(s) or s.kind in (*ORDER_STATISTICS, "shared_values") for s in release.statistics
+    )
+    return several or (release.chooses_groups and bool(release.statistics))
 
 
 def _table(release: Release, cells: pa.Table | None, figures: list[Figure], shown: Flags) -> pa.Table:
@@ -205,19 +223,19 @@ def explain_release(release: Release, mechanism: Mechanism, epsilon: Fraction) -
         )
     else:
         yield "groups", f"{keys}: listed from public facts" if keys else "one total"
-    first, second, _ = _weights(release, bool(keys) and not release.chooses_groups, float(epsilon), 1)
-    for quantity in (*first, *second):
-        known = quantity.known_bound(release, 2 if keys else 1, mechanism == "staircase")
-        bound = f"bound {known:g}" if known else "bound chosen privately"
-        one_cell = not keys or release.one_group_each
-        default = "laplace, or staircase from epsilon 2" if one_cell else "laplace"
+    first = _first_request(release, bool(keys) and not release.chooses_groups, float(epsilon), 1, 0)
+    one_cell = not keys or release.one_group_each
+    usual = f"laplace, or staircase from epsilon {STAIRCASE_PAYS}" if one_cell else "laplace"
+    for quantity in (*first.weights, *_second_request(release).weights):
+        known = known_bound(release, quantity, 0, not keys or mechanism == "staircase")
         used = (
             "laplace"
             if quantity.kind in ("shared", "presence")
-            else default
+            else usual
             if mechanism == "auto"
             else mechanism
         )
+        bound = f"at most {known.value:g} a person" if known else "bound chosen privately"
         yield "measure", f"{quantity.kind} for {quantity.label}: {used}; {bound}"
     for statistic in release.statistics:
         if statistic.kind in ORDER_STATISTICS:

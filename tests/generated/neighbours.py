@@ -94,18 +94,19 @@ class Audit:
             cursor.execute(f'CREATE OR REPLACE TEMP TABLE "{name}" AS {query}')
 
     def fetch(self, query):
-        if found := HEAD_COUNT.fullmatch(query):
-            self._compare_heads(found)
-            return self.neighbours.half.sql(NOISE.sub(str(10**12), query)).to_arrow_table()
+        self._compare_heads(HEAD_COUNT.fullmatch(query))
+        return self.neighbours.half.sql(NOISE.sub(str(10**12), query)).to_arrow_table()
+
+    def numbers(self, query):
         calls, exact = list(NOISE.finditer(query)), NOISE.sub("0", query)
         totals = _numbers(self.neighbours.whole, exact)
         moves = {who: np.abs(totals - _numbers(cursor, exact)) for who, cursor in self._without.items()}
         if len(calls) != len(totals):
             self.breaches.append(f"{len(totals)} columns left the engine with {len(calls)} noises")
-        self.seen["search round" if "__spans" in query else "bound" if "unnest" in query else "total"] += 1
+        self.seen["search round" if "__spans" in query else "bound" if "AS histogram" in query else "total"] += 1
         for n, call in enumerate(calls):
             self._check(call, {who: move[n] for who, move in moves.items()})
-        return pa.table({f"t{n}": CROWD * row for n, row in enumerate(_numbers(self.neighbours.half, exact))})
+        return list(CROWD * _numbers(self.neighbours.half, exact))
 
     def _check(self, call, moves):
         """That no person moves the totals by more than the noise is calibrated to. Adds up its cost."""

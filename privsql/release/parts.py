@@ -1,0 +1,118 @@
+"""The SQL that finds each person's contributions, their norms, and the clipped totals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from privsql.release.groups import rank_at_random
+from privsql.release.noise import Grid, double
+from privsql.release.quantities import Quantity
+from privsql.release.workspace import Workspace
+
+Norm = Literal["L1", "L2", "max"]
+
+
+@dataclass(frozen=True)
+class Total:
+    """A column of totals: the parts `value`, scaled so that the `norm` of `quantity` is within the grid's bound."""
+
+    value: str
+    quantity: Quantity
+    grid: Grid
+    cap: int | None = None
+    """The most cells in which a person may count."""
+
+
+class Parts:
+    """What each person contributes to each cell, in whichever layout is quickest for the release's shape."""
+
+    def __init__(
+        self, space: Workspace, rows: str, quantities: Sequence[Quantity], counts_only: bool
+    ) -> None:
+        """With `counts_only`, all under the L1 norm, each row can stand as a part of its own."""
+        release = space.release
+        self._snapshot, self._cells = space.snapshot, space.cells
+        self._place = {quantity: n for n, quantity in enumerate(quantities)}
+        single_rows = release.one_scan and release.one_row_each
+        self._one_each = single_rows or space.cells == 1
+        # Two passes over a table beat one that groups it by person and cell.
+        by_row = single_rows or (
+            release.one_scan and counts_only and not release.one_group_each and space.cells > 1
+        )
+        columns = [
+            f"CAST({q.of_one_row() if by_row else q.aggregate()} AS DOUBLE) AS m{n}"
+            for q, n in self._place.items()
+        ]
+        gross = "abs({})" if by_row else "sum(abs({}))"
+        columns += [f"{gross.format(q.of.name)} AS gross{n}" for q, n in self._place.items() if q.inexact]
+        query = f"SELECT person, {'cell, ' * (space.cells > 1)}{', '.join(columns)} FROM ({rows})"
+        self._parts = f"({query})" if by_row and counts_only else "__parts"
+        if self._parts == "__parts":
+            self._snapshot.keep("__parts", query + ("" if by_row else " GROUP BY ALL"))
+        self._norms = ""
+
+    def part(self, quantity: Quantity) -> str:
+        return f"m{self._place[quantity]}"
+
+    def norm(self, quantity: Quantity) -> str:
+        return f"n{self._place[quantity]}"
+
+    def by_person(self, values: Sequence[tuple[str, str]]) -> str:
+        """A relation with a row for each person, and a column v0, v1... for each aggregate and its argument."""
+        columns = (
+            f"{'' if self._one_each else function}({of}) AS v{n}" for n, (function, of) in enumerate(values)
+        )
+        return (
+            f"(SELECT {', '.join(columns)} FROM {self._parts}{'' if self._one_each else ' GROUP BY person'})"
+        )
+
+    def find_norms(self, values: Mapping[Quantity, str], norms: Mapping[Quantity, Norm]) -> str:
+        """A relation with a row for each person, and each quantity's `norm` of the parts that `values` spells."""
+        columns = []
+        for quantity, kind in norms.items():
+            value, gross = values[quantity], f"gross{self._place[quantity]}"
+            across = {
+                "L1": f"sum(abs({value}))",
+                "L2": f"sqrt(sum({value} * {value}))",
+                "max": f"max(abs({value}))",
+            }
+            norm = f"abs({value})" if self._one_each else across[kind]
+            if quantity.inexact:
+                # Where large values cancel, what is left depends on the order of rows, and so on other people.
+                # This floor keeps that to a negligible part of the bound.
+                norm = f"greatest({norm}, {gross if self._one_each else f'sum({gross})'} / 1024)"
+            columns.append(f"{norm} AS {self.norm(quantity)}")
+        if self._one_each:
+            self._norms = f"(SELECT *, {', '.join(columns)} FROM {self._parts})"
+        else:
+            self._norms = "__norms"
+            self._snapshot.keep(
+                "__norms", f"SELECT person, {', '.join(columns)} FROM {self._parts} GROUP BY person"
+            )
+        return self._norms
+
+    def totals(self, totals: Sequence[Total]) -> str:
+        """A query for `slot`, the cell, and the exact integer totals t0, t1..."""
+        columns = []
+        for n, total in enumerate(totals):
+            within = f" FILTER (WHERE place <= {total.cap})" if total.cap and not self._one_each else ""
+            columns.append(f"sum({total.grid.steps(total.value, self.norm(total.quantity))}){within} AS t{n}")
+        rows = self._norms
+        if not self._one_each:
+            ranked = f"(SELECT *, {rank_at_random(['cell'])} AS place FROM {self._parts})"
+            over = " OR ".join(
+                f"{self.norm(total.quantity)} > {double(total.grid.bound)}" for total in totals
+            )
+            parts = ranked if any(total.cap for total in totals) else self._parts
+            rows = f"{parts} LEFT JOIN (SELECT * FROM __norms WHERE {over}) USING (person)"
+        slot, grouping = ("0", "") if self._cells == 1 else ("cell", " GROUP BY cell")
+        return f"SELECT {slot} AS slot, {', '.join(columns)} FROM {rows}{grouping}"
+
+
+def weigh_values(space: Workspace, values: str, grid: Grid) -> None:
+    """From `values`, which gives person, cell and x, keep `__weights`. A person's add up to at most the bound."""
+    space.snapshot.keep("__values", values)
+    norms = "SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM __values GROUP BY person"
+    norms += f" HAVING norm > {double(grid.bound)}"
+    weights = f"SELECT cell, x, {grid.steps('1e0', 'norm')} AS weight FROM __values LEFT JOIN ({norms}) USING (person)"
+    space.snapshot.keep("__weights", weights)
