@@ -17,10 +17,21 @@ LOOKS = (0.05, 0.2, 0.25)
 
 _FALSE_ALARM = 1e-5
 """How often an empty bin may pass for a full one."""
+_MOST_CLIPPED = 0.04
+"""Of the people. Many cells call for a low bound, but most of them may be empty."""
 _AHEAD = np.arange(1, 17)
 """The bins past the last visible one, over which the tail is extrapolated."""
 _RATIOS = np.concatenate([[0], np.geomspace(1e-4, 0.8, 60)])
 _WITHIN_BIN = np.arange(1, 9) / 8
+
+
+def secret_factor() -> float:
+    """From 1 to the square root of 2, for moving a threshold.
+
+    The last digits of a float sum depend on the order of rows, and so on other people. An analyst who knew a
+    threshold could put everybody's sum on it, and that order would then decide which side they are all on.
+    """
+    return math.pow(2, secrets.randbelow(2**52) / 2**53)
 
 
 @dataclass(frozen=True)
@@ -35,15 +46,12 @@ class Bins:
 
     @classmethod
     def of_whole_numbers(cls, octaves: int) -> "Bins":
-        return cls(1, 2 * octaves, whole=True)
+        return cls(1, 2 * octaves, secret_factor() ** 0.01, whole=True)
 
     @classmethod
     def of_reals(cls, quantum: float) -> "Bins":
-        # The last digits of a float sum depend on the order of rows. Edges that nobody can know keep an
-        # analyst from putting everyone's size on an edge, where that order would decide their bin.
-        factor = 2 ** (secrets.randbelow(2**52) / 2**53)
         first = 2 * math.floor(math.log2(quantum)) - 41 if quantum else -400
-        return cls(first, (260 if quantum else 400) - first, factor)
+        return cls(first, (260 if quantum else 400) - first, secret_factor())
 
     def sql(self, size: str) -> str:
         place = f"ceil(2 * log2({size} / {double(self.factor)}))"
@@ -149,7 +157,9 @@ class Sighting:
         above = np.cumsum(weights[::-1])[::-1] - weights
         # Clipping shifts a result, so where noise is nil the bound is the top of the last full bin.
         top = len(seen) * len(_WITHIN_BIN) - 1
-        value = float(sizes[np.argmax(above <= min(may_clip, seen.sum() / 5)) if may_clip > 1e-3 else top])
+        value = float(
+            sizes[np.argmax(above <= min(may_clip, seen.sum() * _MOST_CLIPPED)) if may_clip > 1e-3 else top]
+        )
         _, at_worst = _spread(np.concatenate([seen, long]), first, self.bins)
         # Less than one person's share of a tail is not there at all.
         at_worst = np.where(np.cumsum(at_worst[::-1])[::-1] > 0.3, at_worst, 0)

@@ -1,7 +1,8 @@
 """Statistics and their 95% margins from noisy quantities, and which groups look empty. All post-processing."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -205,3 +206,18 @@ def look_occupied(estimates: Estimates, null_keys: Flags) -> Flags:
     passing = ordered[ordered <= _FALSE_GROUPS * np.arange(1, len(chance) + 1) / len(chance)]
     shown: Flags = chance <= passing.max(initial=-1)
     return shown
+
+
+def allow_for_selection(estimates: Estimates, shown: Flags) -> dict[Quantity, Estimate]:
+    """Where few cells stand out, those that barely do were picked for their noise, and may hold almost nothing."""
+    if shown.mean() >= 0.5 or not shown.any() or _witness(estimates, EVERY_ROW) is not None:
+        return dict(estimates)
+    scales = 3 + math.log(len(shown) / (_FALSE_GROUPS * shown.sum()))
+    sizes = {quantity: np.abs(found.value) for quantity, found in estimates.items()}
+    barely = np.all(
+        [~(sizes[q] > scales * found.scale) for q, found in estimates.items() if found.scale], axis=0
+    )
+    return {
+        q: replace(e, margin=np.where(barely, np.maximum(e.margin, sizes[q]), e.margin))
+        for q, e in estimates.items()
+    }

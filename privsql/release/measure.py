@@ -60,7 +60,7 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     centres = _locate(space, parts, list(request.centred), spread, unit)
     values = {q: parts.part(q) for q in norms}
     for q, centre in centres.items():
-        values[q] = f"({parts.part(q)} - {double(centre)} * {parts.part(Quantity('count', q.of))})"
+        values[q] = f"({parts.part(q)} - {double(centre)} * {parts.part(q.count)})"
     _choose_bounds(space, parts, parts.find_norms(values, norms), norms, weights, centres, unit)
 
     _rebalance(space, weights, request.centred, centres, paired)
@@ -108,11 +108,8 @@ def _locate(
     """Find the spreads that are asked for, and give each centred sum's centre."""
     declared = {q: sum(q.of.bounds) / 2 for q in centred if q.of.bounds and space.release.one_row_each}
     unknown = [q for q in centred if q not in declared]
-    wanted = [(q.kind, parts.part(q)) for q in spread]
-    wanted += [
-        ("avg", f"{parts.part(q)} / nullif({parts.part(Quantity('count', q.of))}, 0)") for q in unknown
-    ]
-    find_spreads(space, parts.by_person(wanted), [*spread, *unknown], unit)
+    wanted = list(dict.fromkeys([*spread, *unknown]))
+    find_spreads(space, parts.own_values(wanted), wanted, unit)
     found = {q: space.spreads[q] for q in unknown}
     return declared | {
         q: float(np.average(values, weights=people)) for q, (values, people) in found.items() if people.any()
@@ -155,8 +152,7 @@ def _rebalance(
 ) -> None:
     """Now that the bounds are known, move weight to where it takes most off the errors."""
     for q, centre in centres.items():
-        count = Quantity("count", q.of)
-        count = ROWS if count == paired else count
+        count = ROWS if q.count == paired else q.count
         rows, rest = space.bounds[count], space.bounds[q]
         if rows and rest and rest.value:
             # Errors a / e1 and b / e2 add up least where e1 : e2 is (a : b) ** (2 / 3).

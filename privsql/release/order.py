@@ -254,7 +254,7 @@ def _narrow(edges: Floats, gap: Floats, doubt: Floats) -> tuple[Floats, Floats, 
     # A target that is clearly outside the interval widens it on that side.
     leap = bins * (edges[:, -1] - edges[:, 0])
     low, high = edges[rows, first] - leap * (over == 0), edges[rows, last] + leap * (under > bins)
-    return low, high, gap[rows, last] - gap[rows, first]
+    return low, high, np.where(first == last, np.abs(gap[rows, first]), gap[rows, last] - gap[rows, first])
 
 
 def _locate(edges: Floats, gap: Floats, lean: Floats, whole: bool) -> tuple[Floats, Floats]:

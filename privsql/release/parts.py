@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
 from privsql.release.noise import Grid, double
 from privsql.release.quantities import Quantity
@@ -57,20 +58,33 @@ class Parts:
     def norm(self, quantity: Quantity) -> str:
         return f"n{self._place[quantity]}"
 
-    def by_person(self, values: Sequence[tuple[str, str]]) -> str:
-        """A relation with a row for each person, and a column v0, v1... for each aggregate and its argument."""
-        columns = (
-            f"{'' if self._one_each else function}({of}) AS v{n}" for n, (function, of) in enumerate(values)
-        )
+    def own_values(self, quantities: Sequence[Quantity]) -> str:
+        """A relation with each person's least, greatest or (for a sum) mean value of each quantity: v0, v1..."""
+        columns = []
+        for n, quantity in enumerate(quantities):
+            value = self._over_person(quantity.kind, self.part(quantity))
+            if quantity.kind == "sum":
+                # What is left where large values cancel depends on the order of rows, so it counts as 0.
+                gross = self._over_person("sum", self._gross(quantity))
+                rows = self._over_person("sum", self.part(quantity.count))
+                clear = f"abs({value}) > {gross} * {double(secret_factor() / 1024)}"
+                value = f"CASE WHEN {clear} THEN {value} / {rows} WHEN {rows} > 0 THEN 0 END"
+            columns.append(f"{value} AS v{n}")
         return (
             f"(SELECT {', '.join(columns)} FROM {self._parts}{'' if self._one_each else ' GROUP BY person'})"
         )
+
+    def _over_person(self, aggregate: str, part: str) -> str:
+        return part if self._one_each else f"{aggregate}({part})"
+
+    def _gross(self, quantity: Quantity) -> str:
+        return f"gross{self._place[quantity]}" if quantity.inexact else f"abs({self.part(quantity)})"
 
     def find_norms(self, values: Mapping[Quantity, str], norms: Mapping[Quantity, Norm]) -> str:
         """A relation with a row for each person, and each quantity's `norm` of the parts that `values` spells."""
         columns = []
         for quantity, kind in norms.items():
-            value, gross = values[quantity], f"gross{self._place[quantity]}"
+            value = values[quantity]
             across = {
                 "L1": f"sum(abs({value}))",
                 "L2": f"sqrt(sum({value} * {value}))",
@@ -80,7 +94,7 @@ class Parts:
             if quantity.inexact:
                 # Where large values cancel, what is left depends on the order of rows, and so on other people.
                 # This floor keeps that to a negligible part of the bound.
-                norm = f"greatest({norm}, {gross if self._one_each else f'sum({gross})'} / 1024)"
+                norm = f"greatest({norm}, {self._over_person('sum', self._gross(quantity))} / 1024)"
             columns.append(f"{norm} AS {self.norm(quantity)}")
         if self._one_each:
             self._norms = f"(SELECT *, {', '.join(columns)} FROM {self._parts})"

@@ -15,11 +15,11 @@ class Quantity:
 
     count: rows where the operand is set. sum. values: its distinct values, which nobody else has. shared: its
     distinct values, which others may have too. heads: 1 if it is set in any row. presence: the same, spread
-    thin over the person's groups, which shows what is empty and needs no bound. avg, min and max are never
+    thin over the person's groups, which shows what is empty and needs no bound. min and max are never
     added up: they only show where the values lie.
     """
 
-    kind: Literal["count", "sum", "values", "shared", "heads", "presence", "avg", "min", "max"]
+    kind: Literal["count", "sum", "values", "shared", "heads", "presence", "min", "max"]
     of: Operand = EVERY_ROW
     label: str = field(default="", compare=False)
 
@@ -31,6 +31,11 @@ class Quantity:
     def inexact(self) -> bool:
         return self.kind == "sum" and not self.of.exact
 
+    @property
+    def count(self) -> "Quantity":
+        """Of the values that it is about."""
+        return Quantity("count", self.of)
+
     def aggregate(self) -> str:
         """SQL for one person's contribution to one group."""
         value = self.of.name
@@ -39,7 +44,7 @@ class Quantity:
         return f"count(DISTINCT {value})" if self.kind in ("values", "shared") else f"{self.kind}({value})"
 
     def of_one_row(self) -> str:
-        return self.of.name if self.kind in ("sum", "avg", "min", "max") else f"({self.of.name} IS NOT NULL)"
+        return self.of.name if self.kind in ("sum", "min", "max") else f"({self.of.name} IS NOT NULL)"
 
     def bins(self) -> Bins:
         return (
@@ -95,4 +100,4 @@ def ranking(statistic: Statistic) -> tuple[Quantity, Quantity]:
     (operand,) = statistic.operands
     if statistic.kind == "min" or statistic.kind == "max":
         return Quantity("heads", operand), Quantity(statistic.kind, operand)
-    return Quantity("count", operand), Quantity("avg", operand)
+    return Quantity("count", operand), Quantity("sum", operand)

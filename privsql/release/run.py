@@ -11,7 +11,7 @@ from privsql.engines.protocol import Snapshot
 from privsql.engines.public import PublicDatabase
 from privsql.errors import QueryRefused
 from privsql.plan.model import COUNTS, MAX_CELLS, ORDER_STATISTICS, Release, check_matches
-from privsql.release.estimates import Figure, centre, estimate, is_sharp, look_occupied
+from privsql.release.estimates import Figure, allow_for_selection, centre, estimate, is_sharp, look_occupied
 from privsql.release.groups import choose_groups, offer_cells, rows_in_cells
 from privsql.release.looks import known_bound
 from privsql.release.measure import STAIRCASE_PAYS, Request, measure
@@ -108,7 +108,7 @@ def _first_request(release: Release, hides: bool, epsilon: float, cells: int, la
         if uncounted and is_sharp(200 * total / epsilon, 1 / cells):
             weights[Quantity("presence", statistic.operands[0], "which sums are of nothing")] = 0.01
 
-    # About a centre, an average's error follows the spread of the values and not their size.
+    # About a centre, an average's error depends far less on the size of the values.
     kinds = {(statistic.kind, *statistic.operands) for statistic in statistics}
     centred = {
         Quantity("sum", operand): 1.5
@@ -138,6 +138,7 @@ def _measure_all(space: Workspace, null_keys: Flags | None) -> tuple[list[Figure
     with np.errstate(all="ignore"):
         estimates = measure(space, rows, first)
         shown = np.ones(space.cells, bool) if null_keys is None else look_occupied(estimates, null_keys)
+        estimates = allow_for_selection(estimates, shown)
         figures = {
             statistic: Figure(*order_statistic(space, rows, statistic, shown)) for statistic in ordered
         }

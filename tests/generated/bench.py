@@ -133,7 +133,8 @@ class Bench:
 
 class _Lucky:
     def __init__(self, snapshot):
-        self.add, self.keep, self._fetch = snapshot.add, snapshot.keep, snapshot.fetch
+        self.add, self.keep, self.numbers = snapshot.add, snapshot.keep, snapshot.numbers
+        self._fetch = snapshot.fetch
 
     def fetch(self, query):
         return self._fetch(NOISE.sub("1", query) if HEAD_COUNT.fullmatch(query) else query)

@@ -1,0 +1,94 @@
+"""Margins hold the true value about as often as they claim, on data of many shapes."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.support import connect
+
+PEOPLE, GROUPS = 6000, 6
+TABLES = f"t: {{protection: noise, unit: person, columns: {{g: {{values: {list(range(GROUPS + 40))}}}}}}}"
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(PEOPLE), rng.geometric(0.25, PEOPLE))
+    n = len(person)
+    even = rng.uniform(0, 100, n)
+    rows = {
+        "person": person,
+        "g": rng.integers(GROUPS, size=n),
+        "even": even,
+        "related": even + rng.normal(0, 30, n),
+        "skewed": rng.lognormal(0, 1, n),
+        "signed": rng.normal(1, 10, n),
+        "tiny": even * 1e-30,
+        "huge": even * 1e30,
+        "year": rng.integers(1970, 1990, n),
+        "gappy": pa.array(even, mask=rng.random(n) < 0.3),
+    }
+    plain = duckdb.connect()
+    plain.from_arrow(pa.table(rows)).create("t")
+    with plain, connect(tmp_path_factory.mktemp("margins"), TABLES, {"t": pa.table(rows)}) as con:
+        con.execute("SET reuse = off")
+        yield con, plain
+
+
+def errors_over_margins(world, aggregates, runs, mechanism="auto"):
+    """Those of the first aggregate, in the groups that exist."""
+    con, plain = world
+    con.execute(f"SET mechanism = {mechanism}")
+    true = dict(plain.execute(f"SELECT g, {aggregates[0]} FROM t GROUP BY g").fetchall())
+    sql = f"SELECT g, margin({aggregates[0]}), {', '.join(aggregates)} FROM t WHERE g < {GROUPS} GROUP BY g"
+    rows = [row for _ in range(runs) for row in con.execute(sql).fetchall()]
+    shown = [
+        abs(float(value) - float(true[g])) / margin for g, margin, value, *_ in rows if value is not None
+    ]
+    assert len(shown) > 0.8 * runs * GROUPS
+    return np.array(shown)
+
+
+@pytest.mark.parametrize(
+    ("aggregates", "mechanism"),
+    [
+        *((["count(*)"], mechanism) for mechanism in ("auto", "staircase", "gaussian")),
+        *(([f"sum({column})"], "auto") for column in ("skewed", "signed", "tiny", "huge")),
+        (["count(DISTINCT person)"], "auto"),
+        (["count(*)", "avg(gappy)"], "auto"),
+        (["sum(gappy)", "avg(gappy)", "count(*)"], "auto"),
+        (["avg(year)"], "auto"),
+        (["stddev(year)"], "auto"),
+        (["regr_slope(related, even)"], "auto"),
+        (["median(skewed)"], "auto"),
+    ],
+    ids=str,
+)
+def test_margins_cover_the_truth_without_being_idle(world, aggregates, mechanism):
+    ratios = errors_over_margins(world, aggregates, 25, mechanism)
+    assert np.mean(ratios <= 1) >= 0.8
+    # The negative control: margins a twentieth of the size would not do.
+    assert np.mean(ratios <= 1 / 20) < 0.6
+
+
+def test_centring_beats_dividing_a_noisy_sum_by_a_noisy_count(world):
+    con, _ = world
+    con.execute("SET mechanism = auto")
+    centred = np.median([con.execute("SELECT margin(avg(year)) FROM t").fetchone()[0] for _ in range(15)])
+    plain = np.median([con.execute("SELECT margin(sum(year)) FROM t").fetchone()[0] for _ in range(15)]) / (
+        4 * PEOPLE
+    )
+    # With half the epsilon each, the sum and the count would each add twice this lone sum's error.
+    assert centred < 2 * 2**0.5 * plain / 2
+
+
+@pytest.mark.parametrize("aggregate", ["count(*)", "sum(signed)", "median(even)"])
+def test_empty_groups_are_hidden_and_full_ones_are_not(world, aggregate):
+    con, _ = world
+    con.execute("SET mechanism = auto")
+    groups = [
+        g for _ in range(15) for g, _ in con.execute(f"SELECT g, {aggregate} FROM t GROUP BY g").fetchall()
+    ]
+    assert sum(g is not None and g < GROUPS for g in groups) == 15 * GROUPS
+    assert len(groups) - 15 * GROUPS <= 0.05 * 15 * 41
