@@ -26,11 +26,15 @@ Row = tuple[Any, ...]
 # Arrow drops the length of the first and the offset of the second.
 _LOST_IN_ARROW = re.compile(r"\b(BIT|TIME WITH TIME ZONE)(?=$|[,)\[])")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_ALIKE = re.compile(r"BOOLEAN|INTEGER|BIGINT|DOUBLE|VARCHAR|DECIMAL\(\d+,\d+\)")
+"""Arrow gives these as DuckDB does, and for a short result in far less time."""
 _HELD_AS = {"numeric": "DOUBLE"}
 """The type of an average or a quotient in PostgreSQL's dialect."""
 
 
 def python_rows(table: pa.Table, columns: Columns) -> list[Row]:
+    if table.num_rows < 1000 and all(_ALIKE.fullmatch(type_) for _, type_ in columns):
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
     with _relation(table, columns) as relation:
         return relation.fetchall()
 

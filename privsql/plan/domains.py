@@ -89,7 +89,7 @@ class _Domain:
         facts = [rewrite(fact, lambda node: self._stand_in(node, used)) for fact in self.known.facts]
 
         parts = []
-        for group in [items] if math.prod(sizes.values()) <= _SMALL_PRODUCT else self._independent(items):
+        for group in self._independent(items, facts, sizes):
             factors = [f for f in queries if any(self.factors[id_] is f for id_ in ids_in(*group))]
             if math.prod(sizes[factor] for factor in factors) > 2 * MAX_CELLS:
                 return None
@@ -98,7 +98,7 @@ class _Domain:
             parts.append(
                 _product(group, (queries[factor] for factor in factors), conditions).distinct(copy=False)
             )
-        return parts[0] if len(parts) == 1 else _product([column(item.alias) for item in items], parts, [])
+        return _product([column(item.alias) for item in items], parts, [])
 
     def _size(self, factor: _Factor, query: exp.Query) -> int:
         size = factor.size or self.context.measure(count_up_to(query, 2 * MAX_CELLS + 1))
@@ -108,15 +108,19 @@ class _Domain:
         found = self.stand_ins.get(node)
         return operand(found.copy()) if found is not None and ids_in(found) <= set(used) else None
 
-    def _independent(self, items: list[Expr]) -> list[list[Expr]]:
-        """The keys, in groups that share no factor."""
+    def _independent(
+        self, items: list[Expr], facts: list[Expr], sizes: dict[_Factor, int]
+    ) -> list[list[Expr]]:
+        """The keys, in groups that share no factor. A fact ties groups together too, while they stay small."""
         groups: list[tuple[set[_Factor], list[Expr]]] = []
-        for item in items:
-            factors, members = {self.factors[id_] for id_ in ids_in(item)}, [item]
-            for other in [group for group in groups if group[0] & factors]:
-                groups.remove(other)
-                factors, members = factors | other[0], other[1] + members
-            groups.append((factors, members))
+        for tie, members in [*((item, [item]) for item in items), *((fact, []) for fact in facts)]:
+            factors = {self.factors.get(id_) for id_ in ids_in(tie)}
+            touched = [group for group in groups if group[0] & factors]
+            merged = {factor for factor in sizes if factor in factors}.union(*(group[0] for group in touched))
+            small = math.prod(sizes[factor] for factor in merged) <= _SMALL_PRODUCT
+            if members or (touched and factors <= merged and small):
+                groups = [group for group in groups if group not in touched]
+                groups.append((merged, [*(item for group in touched for item in group[1]), *members]))
         return [members for _, members in groups]
 
     def _cover(self, node: Expr) -> Expr | None:

@@ -15,7 +15,7 @@ CHAIN = """
 DROP = ", unowned: drop"
 
 
-def test_the_person_is_reached_with_the_fewest_joins(steward):
+def test_the_person_is_found_once_and_not_by_a_join_in_each_query(steward):
     steward.database(SHOP)
     engine = steward.open(CHAIN % ("", ""))
     assert steward.rows(engine, "SELECT what, __person FROM items ORDER BY 1") == [
@@ -26,7 +26,8 @@ def test_the_person_is_reached_with_the_fewest_joins(steward):
     assert steward.rows(engine, "FROM orders ORDER BY 1") == [(10, 1), (11, 1), (12, 2)]
     assert engine.schema("orders") == {"id": "INTEGER"}
     views = dict(steward.rows(engine, "SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"))
-    assert [views[name].count(" JOIN ") for name in ("people", "orders", "items")] == [0, 0, 1]
+    assert [views[name].count(" JOIN ") for name in ("people", "orders", "items")] == [0, 0, 0]
+    assert len(steward.rows(engine, "FROM duckdb_tables() WHERE table_name = 'rows'")) == 1
 
 
 def test_rows_without_a_person_are_reported_or_dropped(steward):

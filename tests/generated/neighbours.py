@@ -103,7 +103,9 @@ class Audit:
         moves = {who: np.abs(totals - _numbers(cursor, exact)) for who, cursor in self._without.items()}
         if len(calls) != len(totals):
             self.breaches.append(f"{len(totals)} columns left the engine with {len(calls)} noises")
-        self.seen["search round" if "__spans" in query else "bound" if "AS histogram" in query else "total"] += 1
+        self.seen[
+            "search round" if "__spans" in query else "bound" if "AS histogram" in query else "total"
+        ] += 1
         for n, call in enumerate(calls):
             self._check(call, {who: move[n] for who, move in moves.items()})
         return list(CROWD * _numbers(self.neighbours.half, exact))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from privsql.plan import render
-from privsql.release import groups, measure, noise, run
+from privsql.release import bounds, groups, looks, noise, parts, run
 from tests.generated import trials
 from tests.generated.bench import Bench, Breach, Wrong
 
@@ -50,7 +50,7 @@ def no_clipping(patch):
 
 
 def no_cap_on_cells(patch):
-    patch.setattr(measure, "rank_at_random", lambda keys: "1")
+    patch.setattr(parts, "rank_at_random", lambda keys: "1")
 
 
 def no_cap_on_groups(patch):
@@ -58,8 +58,10 @@ def no_cap_on_groups(patch):
 
 
 def histograms_of_one_person_twice(patch):
-    statement = measure.norms_statement
-    patch.setattr(measure, "norms_statement", lambda *given: f"FROM ({statement(*given)}), range(2)")
+    histograms = looks._histograms
+    patch.setattr(
+        looks, "_histograms", lambda space, people, *rest: histograms(space, f"{people}, range(2)", *rest)
+    )
 
 
 def overspending(patch):
@@ -103,9 +105,9 @@ def test_a_planted_fault_is_a_breach(bench, monkeypatch, plant, sql, mechanism):
 
 def test_a_planted_fault_is_a_wrong_answer(bench, monkeypatch):
     bench.compare(bench.answer(BY_WARD), BY_WARD)
-    choose = measure.choose_bound
+    choose = bounds.Sighting.bound
     monkeypatch.setattr(
-        measure, "choose_bound", lambda *given: replace(b := choose(*given), value=b.value / 2)
+        bounds.Sighting, "bound", lambda *given: replace(b := choose(*given), value=b.value / 2)
     )
     with pytest.raises(Wrong):
         bench.compare(bench.answer(BY_WARD), BY_WARD)
