@@ -21,7 +21,7 @@ _MOST_CLIPPED = 0.04
 """Of the people. Many cells call for a low bound, but most of them may be empty."""
 _AHEAD = np.arange(1, 17)
 """The bins past the last visible one, over which the tail is extrapolated."""
-_RATIOS = np.concatenate([[0], np.geomspace(1e-4, 0.8, 60)])
+_RATIOS = np.concatenate([[0], np.geomspace(1e-4, 0.72, 60)])
 _WITHIN_BIN = np.arange(1, 9) / 8
 
 
@@ -168,10 +168,11 @@ class Sighting:
 
     def _tails(self, seen: Floats, last: int) -> tuple[Floats, Floats]:
         """The people in the bins after `last`: the expected number, and a number that is unlikely to be passed."""
-        scale, beyond = self.scale, np.asarray(self.counts)[last + 1 : last + 7]
+        scale, beyond = self.scale, np.asarray(self.counts)[last + 1 : last + 1 + len(_AHEAD)]
         widths = self.bins.widths(np.arange(last + 1 - len(seen), last + 1 + len(_AHEAD), dtype=np.float64))
         density = seen / widths[: len(seen)]
-        tails = density[-1] * _RATIOS[:, None] ** _AHEAD * widths[len(seen) :]
+        # Real tails steepen a little from bin to bin. One that did not could hold any amount.
+        tails = density[-1] * _RATIOS[:, None] ** (_AHEAD * (0.94 + 0.06 * _AHEAD)) * widths[len(seen) :]
         expected = tails[:, : len(beyond)]
         misfit = (np.abs(beyond - expected) / (scale + 0.5 * np.sqrt(expected) * (scale > 0.1))).sum(axis=1)
         fit = np.exp(np.maximum(misfit.min() - misfit, -700))
@@ -190,14 +191,14 @@ class Sighting:
         steepened = min(average, latest**2 / average)
         # A decay that was seen through much noise is not relied on for the margin.
         wary = steepened if seen.max() > 60 * scale and average < 0.4 else max(average, 0.6)
-        return chances(steepened) @ tails, tails[np.searchsorted(np.cumsum(chances(wary)), 0.95)]
+        return chances(steepened) @ tails, tails[np.searchsorted(np.cumsum(chances(wary)), 0.98)]
 
     def worth_another_look(self, bound: Bound | None) -> bool:
         """Where people are few, or the bound rests on a long stretch of tail that was not seen."""
         if bound is None or self.people is None:
             return True
         if not bound.value or self.looks > 1:
-            return False
+            return bound.clipped > bound.total / 4
         visible = float(self.bins.edges(np.flatnonzero(self.people)[-1:].astype(float))[0])
         return bound.people < 40 * self.scale or bound.value > 1.8 * visible
 

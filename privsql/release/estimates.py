@@ -36,7 +36,8 @@ class Figure:
         return Figure(self.value * other.value, np.hypot(cross, self.margin * other.margin / 2))
 
     def __truediv__(self, other: "Figure") -> "Figure":
-        return self.over(other, 1)
+        """By a count that stands clear of its noise."""
+        return self.over(other, 0)
 
     def over(self, other: "Figure", margins: float) -> "Figure":
         """NaN where the divisor is within so many of its margins of 0."""
@@ -83,7 +84,7 @@ def _total(estimates: Estimates, operand: Operand) -> Figure:
 def _rows(estimates: Estimates, operand: Operand) -> Figure:
     count = estimates[Quantity("count", operand)]
     value = count.value.round() if is_sharp(count.scale, 1) else count.value
-    return Figure(np.where(value >= 0.5, value, np.nan), count.margin)
+    return Figure(np.where(value >= max(0.5, 3 * count.scale), value, np.nan), count.margin)
 
 
 def _mean(estimates: Estimates, operand: Operand, rows: Figure) -> Figure:
