@@ -1,5 +1,6 @@
 """Decides which copies to keep, add or replace, and stores the new ones together."""
 
+import json
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ def _missing(
         raise policy.error(
             ("tables", table), f"this has changed since it was published. Undo the change, or {_REPLACE}"
         )
+    if kept and json.loads(kept[0].types) != schema:
+        raise policy.error(
+            ("tables", table, "columns"),
+            f"a column's type has changed since it was published. Restore it in the source, or {_REPLACE}",
+        )
     wanted = sorted(set(k_by_role(entry).values()) - {copy.k for copy in kept})
     if not wanted:
         return []
@@ -94,6 +100,7 @@ def _missing(
         copy = store.Copy(
             version=secrets.token_hex(16),
             fingerprint=digest,
+            types=json.dumps(schema),
             k=k,
             l=diversity(entry),
             rows=stage.rows.num_rows,

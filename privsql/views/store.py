@@ -17,9 +17,9 @@ _WAIT_SECONDS = 120
 # The rows lie apart, so that listing copies is cheap, and in parts, since SQLite caps a value's size.
 _SCHEMA = (
     """CREATE TABLE copies (
-        name TEXT, version TEXT PRIMARY KEY, fingerprint TEXT, k INTEGER, l INTEGER, rows INTEGER,
-        classes INTEGER, loss REAL, people INTEGER, suppressed_rows INTEGER, suppressed_people INTEGER,
-        UNIQUE (name, k))""",
+        name TEXT, version TEXT PRIMARY KEY, fingerprint TEXT, types TEXT, k INTEGER, l INTEGER,
+        rows INTEGER, classes INTEGER, loss REAL, people INTEGER, suppressed_rows INTEGER,
+        suppressed_people INTEGER, UNIQUE (name, k))""",
     """CREATE TABLE parts (
         version TEXT REFERENCES copies ON DELETE CASCADE, part INTEGER, bytes BLOB,
         PRIMARY KEY (version, part))""",
@@ -34,10 +34,12 @@ class Superseded(Exception):
 
 @dataclass(frozen=True)
 class Copy:
-    """One copy of a table. The figures after `classes` are exact facts about the data: for the steward."""
+    """One copy of a table. Its figures are exact facts about the data, for the steward alone."""
 
     version: str
     fingerprint: str
+    types: str
+    """The columns and their DuckDB types, as JSON."""
     k: int
     l: int  # noqa: E741
     rows: int

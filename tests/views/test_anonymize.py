@@ -212,3 +212,11 @@ def test_adult(steward, shared, hierarchies, diversity, limit):
             covered = sum(label in path for path in paths) if hierarchies else len(parse(label) or values)
             total += count * covered / len(values) if covered > 1 and label not in values else 0
     assert total / 8 / 30162 == pytest.approx(report.loss, rel=0.01)
+
+
+def test_a_rare_sensitive_value_widens_classes_and_spares_the_rows(steward):
+    random = np.random.default_rng(0)
+    rows = {"x": random.random(10_000), "y": random.random(10_000), "rare": np.arange(10_000) < 20}
+    [report] = steward.define(rows, ["x", "y"], ["rare"], k=10).publish()
+    assert report.classes >= 12
+    assert report.suppressed_rows < 300

@@ -87,6 +87,13 @@ def test_an_edited_hierarchy_is_a_change(steward):
         steward.view()
 
 
+def test_publishing_notices_a_changed_type(steward):
+    define(steward).publish()
+    steward.define(ROWS | {"age": ROWS["age"] + 0.5}, ["age", "town"], ["id"], k=10)
+    with pytest.raises(PolicyError, match=r"type has changed.*--replace"):
+        steward.publish()
+
+
 def test_harmless_edits_and_a_move_keep_the_copy(steward, tmp_path):
     steward.folder = tmp_path / "here"
     steward.folder.mkdir()

@@ -69,8 +69,8 @@ class _Search:
         self._found(price)
         keys = self._prune(keys)
         if self.count and len(self.pool):
-            # The higher the price, the fewer other ways out, and the more items will follow one that joins.
-            followers = 0.45 + price / len(self.columns)
+            # The higher the price, the fewer other ways out, and the more of a crowd will really join.
+            followers = 0.35 + price / len(self.columns)
             self._join(_JOINING * price, *self._offers(tables, keys, followers))
             self._prune(keys)
 
@@ -153,10 +153,7 @@ class _Search:
             ]
         )
         rows = self.rows[self.pool]
-        # Items that would bring one class to one penalty most likely want the same labels, so they
-        # and their `followers` split the cost of widening it.
-        wishes = np.unique(near << 32 | penalties.view(np.int32), return_inverse=True)[1]
-        crowd = np.bincount(wishes.ravel(), np.tile(rows, len(near)))[wishes] * followers
+        crowd = _crowd(near, penalties, rows) * followers
         costs = penalties + (penalties - self.penalties[near]) * self.sizes[near] / np.maximum(rows, crowd)
         best = costs.argmin(axis=0), np.arange(len(keys))
         return near[best], costs[best], penalties[best]
@@ -175,6 +172,19 @@ class _Search:
         for column, lanes in zip(self.columns, self.lanes, strict=True):
             for own, kept in zip(column.lanes, lanes, strict=True):
                 column.merge.at(kept, targets, own[items])
+
+
+def _crowd(classes: Array, penalties: Array, rows: Array) -> Array:
+    """For each offer, the rows that would widen the same class no more. They might split the cost."""
+    offers = (classes << 32 | penalties.view(np.int32)).ravel()  # positive floats sort as their bits do
+    order = np.argsort(offers)
+    offers = offers[order]
+    before = np.append(0, np.cumsum(np.tile(rows, len(classes))[order]))
+    crowd = np.empty_like(order)
+    crowd[order] = (
+        before[np.searchsorted(offers, offers, "right")] - before[np.searchsorted(offers, offers >> 32 << 32)]
+    )
+    return crowd.reshape(classes.shape)
 
 
 def _draw_key(columns: Sequence[Quasi], random: np.random.Generator) -> list[Array]:
