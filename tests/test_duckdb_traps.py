@@ -1,5 +1,6 @@
 """Ways in which DuckDB and sqlglot would leak or mislead if used plainly."""
 
+import re
 import subprocess
 import sys
 
@@ -163,11 +164,16 @@ def test_an_empty_total_is_noised_too(con):
         "SELECT count(" + "replace(" * 8 + "s" + ", 's', 'ssss')" * 8 + ") FROM t",
         "SELECT count(s) FROM " + "(SELECT s || s AS s FROM " * 10 + "t" + ")" * 10,
         "SELECT count(*) FROM t, range(1000000) WHERE id = 1",
+        f"SELECT count(*) FROM t JOIN (SELECT {10**30} + range AS k FROM range(5000)) ON k = if(id = 5, 1e30, 0)",
+        "SELECT count(replace(if(id = 5, (SELECT repeat('a', 100000)), ''), 'a', 'bbb')) FROM t",
         "SELECT count(*) FROM events a JOIN events b USING (id) JOIN events c USING (id)",
         # Values that depend on other rows, on chance, or on their first spelling.
         "SELECT count(*) FROM t WHERE random() < 0.5",
         "SELECT count(*) FROM t USING SAMPLE 10",
         "SELECT gap, count(*) FROM t GROUP BY 1",
+        "SELECT count(*) FROM t WHERE (SELECT month(t.gap)) = 1",
+        "SELECT count(*) FROM t WHERE 1 IN (SELECT one * month(gap) FROM pub)",
+        "SELECT count(*) FROM t WHERE id = 0 OR EXISTS (SELECT 1 FROM pub WHERE one = month(gap))",
         "SELECT [x], count(*) FROM t GROUP BY 1",
         "SELECT s COLLATE nocase, count(*) FROM t GROUP BY 1",
     ],
@@ -218,6 +224,26 @@ def test_a_recursive_cte_does_not_hide_the_table_it_is_named_after(con):
 )
 def test_a_row_that_would_fail_counts_as_null(con, condition, count):
     assert rows(con, f"SELECT count(*) FROM t WHERE {condition}") == [(count,)]
+
+
+def test_matches_that_wait_on_a_release_count_with_the_others(con):
+    with pytest.raises(privsql.QueryRefused, match="joined to 1,200 public rows"):
+        con.execute("SELECT count(*) FROM t, range(600), (SELECT kind AS k, count(*) FROM t GROUP BY 1)")
+
+
+@pytest.mark.parametrize(
+    "moment",
+    ["now()", "(SELECT now())", "(WITH c AS (SELECT current_date AS v) FROM c)", "d + age(d)", "ago(gap)"],
+)
+def test_no_statement_of_a_release_reads_the_clock(con, moment):
+    lines = rows(con, f"EXPLAIN SELECT count(*) FROM t WHERE d < {moment}")
+    statements = " ".join(detail for item, detail in lines if item in ("input", "private SQL")).lower()
+    assert re.search(r"'20\d\d-", statements)
+    assert not re.search(r"now\(|current_|ago\(|age\([^,]*\)\)", statements)
+
+
+def test_a_cast_that_trips_the_optimizer_is_avoided(con):
+    assert rows(con, "SELECT count((SELECT 'infinity'::TIMESTAMP_MS)::TIMESTAMP_S) FROM t") == [(400,)]
 
 
 def test_sums_cannot_overflow(con):

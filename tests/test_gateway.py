@@ -337,6 +337,14 @@ def test_the_extremes_of_epsilon_work_with_many_aggregates(con, epsilon, mechani
     assert epsilon == "0.001" or cursor.fetchall()[0][-1] == 2
 
 
+def test_a_quantile_needs_no_delta_under_any_mechanism(tmp_path):
+    frame = pa.table({"id": [n % 400 for n in range(2000)], "x": [n / 7 for n in range(2000)]})
+    with connect(tmp_path, "t: {protection: noise, unit: id}", {"t": frame}, 20) as con:
+        con.execute("SET mechanism = gaussian")
+        assert rows(con, "SELECT median(x) FROM t") == [(pytest.approx(143, abs=20),)]
+        assert con.execute("SHOW BUDGET").fetchone()[5] == 0
+
+
 def test_frames_are_protected_like_files(tmp_path):
     frame = pa.table({"x": list(range(500))})
     with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": frame}, HUGE) as con:

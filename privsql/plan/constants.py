@@ -1,17 +1,16 @@
 """Constants in expressions on private rows are computed in the public database, before any charge.
 
-So a bad constant is an ordinary error, any function may be used on constants, and `now()` is fixed.
+So a bad constant is an ordinary error, and any function may be used on constants.
 """
 
 from sqlglot import exp
 
 from privsql.errors import QueryRefused
 from privsql.plan.context import Context, show
-from privsql.sql.functions import VOLATILE
-from privsql.sql.trees import Expr, bare, function_name, rewrite
-from privsql.sql.types import constant, is_plain
-
-MAX_CONSTANT = 10_000
+from privsql.plan.model import MAX_TEXT
+from privsql.sql.functions import CLOCKS, VOLATILE
+from privsql.sql.trees import Expr, bare, call, function_name, rewrite
+from privsql.sql.types import cast, constant, is_plain
 
 _VALUES = (exp.Func, exp.Binary, exp.Unary, exp.Predicate, exp.Interval, exp.AtTimeZone, exp.Bracket)
 _STRINGS = (exp.ByteString, exp.UnicodeString, exp.National, exp.HexString, exp.BitString)
@@ -36,6 +35,20 @@ def refuse_volatile(node: Expr) -> None:
             )
 
 
+def stop_the_clock(context: Context, tree: Expr) -> None:
+    """Put the present in place of each call that reads it, so that every statement and key sees one moment."""
+    for node in reversed(list(tree.find_all(exp.Anonymous))):
+        if function_name(node) == "age" and len(node.expressions) == 1:
+            node.set("expressions", [exp.CurrentDate(), *node.expressions])
+        elif function_name(node) == "ago" and len(node.expressions) == 1:
+            node.replace(
+                call("date_add", exp.CurrentTimestamp(), exp.Neg(this=cast(node.expressions[0], "INTERVAL")))
+            )
+    clocks = [node for node in tree.find_all(exp.Func) if function_name(node) in CLOCKS and is_constant(node)]
+    for node, text, type_ in zip(clocks, context.evaluate(clocks), context.types(clocks), strict=True):
+        node.replace(constant(text, type_))
+
+
 def fold_constants(context: Context, expression: Expr) -> Expr:
     """`expression` with each constant part replaced by its value. Literals stay, as they adapt their type."""
 
@@ -54,8 +67,8 @@ def fold_constants(context: Context, expression: Expr) -> Expr:
         if not is_plain(type_):
             raise not_plain(part, type_)
     texts = context.evaluate(parts)
-    if any(text and len(text) > MAX_CONSTANT for text in texts):
-        raise QueryRefused(f"A constant is longer than the limit of {MAX_CONSTANT:,} characters. Shorten it.")
+    if any(text and len(text) > MAX_TEXT for text in texts):
+        raise QueryRefused(f"A constant is longer than the limit of {MAX_TEXT:,} characters. Shorten it.")
     values = map(constant, texts, types)
     return rewrite(expression, lambda node: next(values) if foldable(node) else None)
 

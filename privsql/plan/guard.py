@@ -254,6 +254,9 @@ def _constant(node: Expr, type_: str) -> Guarded:
 def _as_type(part: Guarded, type_: str) -> Guarded:
     if part.type == type_:
         return part
+    if (part.type, type_) == ("TIMESTAMP_MS", "TIMESTAMP_S"):
+        # The optimizer fails on this cast where a column holds nothing but infinity.
+        part = _as_type(part, "TIMESTAMP")
     widens = part.type in {"BOOLEAN", *types.INTEGERS} or (types.is_number(part.type) and type_ == "DOUBLE")
     bounds = part.bounds if types.is_number(type_) and (widens or is_constant(part.node)) else None
     return Guarded(cast(part.node, type_), type_, part.width, bounds)

@@ -70,8 +70,11 @@ def equated_columns(context: Context, condition: Expr) -> tuple[str, str] | None
     one, other = bare(condition.this), bare(condition.expression)
     if not (isinstance(one, exp.Column) and isinstance(other, exp.Column)):
         return None
-    a, b = context.type_of(one.name), context.type_of(other.name)
-    return (one.name, other.name) if a == b or (types.digits(a) and types.digits(b)) else None
+    return (one.name, other.name) if _rounds_neither(*context.types([one, other])) else None
+
+
+def _rounds_neither(one: str, other: str) -> bool:
+    return one == other or bool(types.digits(one) and types.digits(other))
 
 
 def same_person(one: str | None, other: str | None) -> Expr:
@@ -246,6 +249,8 @@ def _matches(
             bare(mine)
             for mine, theirs in [*sides, *(pair[::-1] for pair in sides)]
             if ids_in(mine) and ids_in(mine) <= public[item] and ids_in(theirs) <= known
+            # Values that are distinct as they stand may be equal once they are rounded for the comparison.
+            if (pair := context.types([bare(mine), bare(theirs)]))[0] == "DOUBLE" or _rounds_neither(*pair)
         ]
 
     def on_key(item: Item) -> bool:

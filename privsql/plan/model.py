@@ -11,6 +11,9 @@ from privsql.errors import QueryRefused
 MAX_CELLS = 1_000_000
 """The most groups that one release enumerates."""
 
+MAX_TEXT = 10_000
+"""The longest constant, or text of a public query, that may meet private rows."""
+
 MAX_MATCHES = 1_000
 """The most public rows that one private row may be joined to."""
 
@@ -81,12 +84,13 @@ class Release:
     statistics: tuple[Statistic, ...]
     min_group_size: int
     one_row_each: bool
-    """Each person has at most one row. Like `one_group_each`, it tightens a bound that is enforced anyway."""
+    """Each person has at most one row. With `one_scan` that is a verified key, and grouping by person is skipped.
+    Otherwise, like `one_group_each`, it tightens a bound that is enforced anyway."""
     one_group_each: bool
     one_scan: bool
     """`rows` only filters and projects one table, so running it again is cheaper than keeping its result."""
     matches: tuple[str, ...]
-    """Public SQL for the multiplicity of each joined relation that comes from an earlier release."""
+    """Public SQL for the multiplicity of each joined relation, where any of them waits on an earlier release."""
     tables: tuple[str, ...]
     """Those of the policy that `rows` reads."""
     reads: tuple[str, ...]

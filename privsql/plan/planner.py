@@ -9,6 +9,7 @@ from privsql.engines.protocol import Schema
 from privsql.engines.public import PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan import per_person, unions
+from privsql.plan.constants import stop_the_clock
 from privsql.plan.context import Context
 from privsql.plan.free import declared_values, returns_no_row
 from privsql.plan.model import Plan
@@ -40,6 +41,7 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
     if declared := declared_values(context, tree):
         return Plan((), to_sql(declared[0]), columns, (), (declared[1],))
 
+    stop_the_clock(context, tree)
     for query in list(tree.find_all(exp.Select)):
         _drop_leading_brackets(query)
     for with_ in list(tree.find_all(exp.With)):

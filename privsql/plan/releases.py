@@ -204,6 +204,7 @@ def _release(
     confirm(context, private, tables, inputs)
     cells = _cells(scope, keys, ids, correlations) if keys else None
     check_matches(context.measure(query) or 1 for query in rows.matches)
+    waits = any(map(context.reads_release, rows.matches))
     public = [*inputs.values(), *rows.matches, *([cells] if cells else [])]
     release = Release(
         name="",
@@ -218,7 +219,7 @@ def _release(
         one_group_each=rows.one_row_each or set(ids) <= rows.per_person,
         one_scan=not private.find(exp.Join, exp.Group, exp.Window)
         and len(list(private.find_all(exp.Table))) == 1,
-        matches=tuple(_public_sql(context, query) for query in rows.matches if context.reads_release(query)),
+        matches=tuple(_public_sql(context, query) for query in rows.matches if waits),
         tables=tables,
         reads=tuple(
             sorted(

@@ -11,7 +11,18 @@ from privsql.plan.context import ColumnFacts, show
 from privsql.plan.guard import common_type, guard_condition
 from privsql.plan.joins import Equalities, across_people, same_person
 from privsql.plan.ownership import Relation, Rows, public_input
-from privsql.plan.relations import Apply, Extend, Filter, Join, JoinKind, Node, free_ids, ids_in, outputs
+from privsql.plan.relations import (
+    Apply,
+    Extend,
+    Filter,
+    Join,
+    JoinKind,
+    Node,
+    free_ids,
+    ids_in,
+    outputs,
+    reads,
+)
 from privsql.plan.scope import Scope, in_order
 from privsql.sql.trees import Expr, as_source, bare, column, own_nodes, rewrite, select
 from privsql.sql.types import cast, comparable
@@ -78,6 +89,12 @@ def _apply(
 ) -> str:
     id_ = scope.context.new_id("subquery", facts)
     node = Apply(scope.rows.node, id_, subquery.rows.node, value, operand)
+    # The engine runs a subquery once for all equal values, with the spelling of whichever row came first.
+    if any(scope.context.type_of(read) == "INTERVAL" for read in reads(replace(node, operand=None))):
+        raise QueryRefused(
+            "A subquery cannot use an interval of the outer row: '30 days' and '1 month' are equal, so one "
+            "person's spelling would serve for everybody. Pass a number instead, such as epoch(gap)."
+        )
     scope.rows = replace(scope.rows, node=node, matches=(*scope.rows.matches, *subquery.rows.matches))
     return id_
 

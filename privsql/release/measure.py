@@ -99,7 +99,10 @@ class _Draw:
 def _norm(space: Workspace, quantity: Quantity) -> Norm:
     if quantity.kind in ("shared", "presence") or space.mechanism in ("auto", "laplace"):
         return "L1"
-    return "L2" if space.mechanism == "gaussian" else "max"
+    if space.mechanism == "gaussian":
+        # A release of quantiles alone is charged no delta.
+        return "L2" if space.purse.delta else "L1"
+    return "max"
 
 
 def _locate(

@@ -6,11 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from privsql.engines.protocol import Snapshot
 from privsql.engines.public import PublicDatabase
 from privsql.errors import QueryRefused
-from privsql.plan.model import COUNTS, MAX_CELLS, ORDER_STATISTICS, Release, check_matches
+from privsql.plan.model import COUNTS, MAX_CELLS, MAX_TEXT, ORDER_STATISTICS, Release, check_matches
 from privsql.release.estimates import Figure, allow_for_selection, centre, estimate, is_sharp, look_occupied
 from privsql.release.groups import choose_groups, offer_cells, rows_in_cells
 from privsql.release.looks import known_bound
@@ -45,7 +46,16 @@ def public_inputs(release: Release, public: PublicDatabase) -> Inputs:
         raise QueryRefused(
             f"The query asks for more than {MAX_CELLS:,} groups. Filter them, or group more coarsely."
         )
-    return Inputs({name: public.run(query) for name, query in release.inputs.items()}, cells)
+    tables = {name: public.run(query) for name, query in release.inputs.items()}
+    texts = [
+        c for rows in tables.values() for c in rows.columns if c.type in (pa.string(), pa.large_string())
+    ]
+    if any((pc.max(pc.utf8_length(text)).as_py() or 0) > MAX_TEXT for text in texts):
+        raise QueryRefused(
+            f"A subquery gives text of over {MAX_TEXT:,} characters, which could be much work for one person. "
+            "Shorten it there: left(x, 100)"
+        )
+    return Inputs(tables, cells)
 
 
 def run_release(

@@ -68,7 +68,15 @@ AGGREGATES = frozenset(
 )
 """Every aggregate of DuckDB, allowed or not: sqlglot takes many of them for scalar functions."""
 
-VOLATILE = frozenset({"rand", "random", "uuid", "gen_random_uuid", "uuidv4", "uuidv7", "error"})
+VOLATILE = frozenset(
+    {"rand", "random", "uuid", "gen_random_uuid", "uuidv4", "uuidv7", "error", "txid_current"}
+)
+
+CLOCKS = frozenset(
+    """current_date current_time current_timestamp localtime localtimestamp now today get_current_time
+    get_current_timestamp current_localtime current_localtimestamp transaction_timestamp pg_conf_load_time
+    pg_postmaster_start_time""".split()  # noqa: SIM905
+)
 
 _VARIADIC = (exp.Concat, exp.ConcatWs, exp.Coalesce, exp.Greatest, exp.Least, exp.In, exp.Case)
 
