@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ EPOCH_DAYS = 10_957
 _DAY = 86_400 * 10**6
 _YEAR_1, _YEAR_10000 = -719_162, 2_932_897
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_MANY = 100
 _MINUS = 0x4000
 _NOTHING = pa.scalar(b"", pa.binary())
 _SKIP_NULLS = pc.JoinOptions("skip")
@@ -31,10 +33,23 @@ def data_rows(rows: pa.Table, types: Sequence[PgType], binary: Sequence[bool]) -
         cells = _binary(values, type_) if is_binary else _text(values, type_).view(pa.binary())
         lengths = _lengths(cells)
         sizes += np.maximum(lengths, 0)
-        pieces += [_fixed(lengths.astype(">i4")), cells]
-    headers = np.empty(count, [("kind", "S1"), ("size", ">i4"), ("columns", ">u2")])
-    headers["kind"], headers["size"], headers["columns"] = b"D", sizes, len(types)
-    return _data(_end_to_end(_fixed(headers), *pieces))
+        alike = count > _MANY and 0 < lengths[0] <= 16 and (lengths == lengths[0]).all()
+        pieces += [lengths.astype(">i4"), np.frombuffer(_data(cells), f"V{lengths[0]}") if alike else cells]
+    pieces = [np.full(count, b"D"), sizes.astype(">i4"), np.full(count, len(types), ">u2"), *pieces]
+    # Arrow's join pays for each piece of each row, so neighbours of fixed width are made one first.
+    merged: list[pa.Array] = []
+    for is_fixed, run in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
+        merged += [_side_by_side(list(run))] if is_fixed else run
+    return _data(_end_to_end(*merged) if len(merged) > 1 else merged[0])
+
+
+def _side_by_side(pieces: list[NDArray[Any]]) -> pa.Array:
+    if len(pieces) == 1:
+        return _fixed(pieces[0])
+    records = np.empty(len(pieces[0]), [(str(n), piece.dtype) for n, piece in enumerate(pieces)])
+    for n, piece in enumerate(pieces):
+        records[str(n)] = piece
+    return _fixed(records)
 
 
 def _text(values: pa.Array, type_: PgType) -> pa.Array:
@@ -132,9 +147,18 @@ def _numeric_text(values: pa.Array) -> pa.Array:
 
 def _numeric_binary(values: pa.Array) -> pa.Array:
     if values.type != pa.float64():
+        scale, precision = values.type.scale, values.type.precision
+        if precision <= 15:  # so that it fits 64 bits with up to three more zeros
+            whole = _numbers(values, np.dtype([("low", "i8"), ("high", "i8")]))["low"] * 10 ** (-scale % 4)
+            left, groups = np.abs(whole), []
+            for _ in range((precision + 6) // 4):
+                above = left // 10_000
+                groups.append((left - above * 10_000).astype(np.int16))
+                left = above
+            return _base_10000((whole < 0) * _MINUS, np.array(groups[::-1]), scale, scale)
         negative, digits = _digits(values, 1)
         signs = negative.fill_null(False).to_numpy(zero_copy_only=False) * _MINUS
-        return _base_10000(signs, digits.fill_null("0"), values.type.scale, values.type.scale)
+        return _base_10000(signs, _groups(digits.fill_null("0"), scale), scale, scale)
     numbers = values.fill_null(0).to_numpy()
     kinds = [np.isnan(numbers), numbers == np.inf, numbers == -np.inf, numbers < 0]
     texts = _numeric_text(pa.array(np.where(np.isfinite(numbers), np.abs(numbers), 0)))
@@ -142,21 +166,30 @@ def _numeric_binary(values: pa.Array) -> pa.Array:
     scales = np.where(points < 0, 0, _lengths(texts) - points - 1)
     most = int(scales.max(initial=0))
     digits = _joined(pc.replace_substring(texts, ".", ""), pc.binary_repeat("0", most - scales))
-    return _base_10000(np.select(kinds, [0xC000, 0xD000, 0xF000, _MINUS]), digits, most, scales)
+    return _base_10000(
+        np.select(kinds, [0xC000, 0xD000, 0xF000, _MINUS]), _groups(digits, most), most, scales
+    )
 
 
-def _base_10000(signs: NDArray[Any], digits: pa.Array, fraction: int, scales: NDArray[Any] | int) -> pa.Array:
-    """A header of four numbers, then groups of four digits with no zero group at either end.
-
-    The last `fraction` of the digits come after the point, and `scales` says how many of those to show.
-    """
+def _groups(digits: pa.Array, fraction: int) -> NDArray[np.int16]:
+    """The digits in base 10,000, where the last `fraction` come after the point."""
     count, extra = len(digits), -fraction % 4
     size = (int(_lengths(digits).max(initial=0)) + extra) // 4 + 1
     data = _data(pc.ascii_lpad(digits, 4 * size - extra, "0"))
-    # One row for each place, since numpy is quick along long rows.
     places = np.zeros((4 * size, count), np.int16)
     places[: 4 * size - extra] = np.frombuffer(data, np.uint8).reshape(count, 4 * size - extra).T - ord("0")
-    groups = 1000 * places[0::4] + 100 * places[1::4] + 10 * places[2::4] + places[3::4]
+    return 1000 * places[0::4] + 100 * places[1::4] + 10 * places[2::4] + places[3::4]
+
+
+def _base_10000(
+    signs: NDArray[Any], groups: NDArray[Any], fraction: int, scales: NDArray[Any] | int
+) -> pa.Array:
+    """A header of four numbers, then the groups, with no zero at either end.
+
+    `groups` has a row for each place, since numpy is quick along long rows. `scales` says how many digits
+    to show after the point.
+    """
+    size, count = groups.shape
     begun, more = groups != 0, groups != 0
     for n in range(1, size):
         begun[n] |= begun[n - 1]
@@ -165,7 +198,7 @@ def _base_10000(signs: NDArray[Any], digits: pa.Array, fraction: int, scales: ND
     kept[4:] = begun & more
     words = np.empty((4 + size, count), np.int16)
     words[0] = kept[4:].sum(0, np.int16)
-    words[1] = np.where(words[0], begun.sum(0, np.int16) - 1 - (fraction + extra) // 4, 0)
+    words[1] = np.where(words[0], begun.sum(0, np.int16) - 1 - (fraction + 3) // 4, 0)
     words[2], words[3], words[4:] = signs, scales, groups
     return _variable(np.concatenate([[0], np.cumsum(8 + 2 * words[0])]), words.T[kept.T].astype(">i2"))
 

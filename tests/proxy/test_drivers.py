@@ -160,12 +160,13 @@ def test_another_time_zone_gets_a_warning(con):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_server_side_cursor_pages_through_many_rows(con, binary):
-    sql = "SELECT n, 'row ' || n FROM generate_series(1, %s) t(n) ORDER BY 1"
+    sql = "SELECT n, 'row ' || n, DATE '2024-01-01', nullif(n %% 2, 0) FROM generate_series(1, %s) t(n) ORDER BY 1"
     with con.transaction(), con.cursor("pages", binary=binary) as cursor:
-        assert len(cursor.execute(sql, [100_000]).description) == 2
-        assert cursor.fetchmany(2) == [(1, "row 1"), (2, "row 2")]
+        assert len(cursor.execute(sql, [100_000]).description) == 4
+        wanted = [(n, f"row {n}", dt.date(2024, 1, 1), n % 2 or None) for n in range(1, 100_001)]
+        assert cursor.fetchmany(2) == wanted[:2]
         cursor.scroll(8)
-        assert cursor.fetchall() == [(n, f"row {n}") for n in range(11, 100_001)]
+        assert cursor.fetchall() == wanted[10:]
 
 
 def test_a_pipeline(con):
@@ -219,3 +220,9 @@ def test_an_asyncpg_pool_resets_its_connections(server):
             return await pool.fetchval("SHOW epsilon")
 
     assert asyncio.run(run()) == "1"
+
+
+def test_a_server_side_cursor_that_never_ran_closes(con):
+    with con.transaction(), con.cursor("unused") as cursor:
+        pass
+    assert cursor.closed

@@ -81,7 +81,7 @@ def test_duckdbs_own_types(sql, text):
 
 
 @pytest.mark.parametrize(
-    ("precision", "scale"), [(38, 0), (38, 37), (18, 3), (9, 2), (4, 4), (1, 0), (20, 8)]
+    ("precision", "scale"), [(38, 0), (38, 37), (18, 3), (9, 2), (15, 1), (4, 4), (1, 0), (20, 8)]
 )
 def test_binary_numerics_are_exact_and_have_no_spare_zeros(precision, scale):
     draw = random.Random(precision)

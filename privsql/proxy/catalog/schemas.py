@@ -77,6 +77,7 @@ pg_sequence(seqrelid:o seqtypid:o seqstart:l seqincrement:l seqmax:l seqmin:l se
 pg_statistic_ext(oid:o stxrelid:o stxname stxnamespace:o stxowner:o stxstattarget:i stxkeys:S stxkind:T)
 pg_trigger(oid:o tgrelid:o tgparentid:o tgname tgfoid:o tgtype:s tgenabled tgisinternal:b tgconstraint:o)
 pg_stats(schemaname tablename attname null_frac:f avg_width:i n_distinct:f most_common_vals histogram_bounds)
+pg_cursors(name statement is_holdable:b is_binary:b is_scrollable:b)
 pg_stat_activity(datname pid:i usename application_name state query)
 pg_stat_user_tables({_STATISTICS})
 pg_stat_all_tables({_STATISTICS})
