@@ -39,7 +39,8 @@ def data_rows(rows: pa.Table, types: Sequence[PgType], binary: Sequence[bool]) -
     # Arrow's join pays for each piece of each row, so neighbours of fixed width are made one first.
     merged: list[pa.Array] = []
     for is_fixed, run in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
-        merged += [_side_by_side(list(run))] if is_fixed else run
+        neighbours = list(run)
+        merged += [_side_by_side(neighbours)] if is_fixed else neighbours
     return _data(_end_to_end(*merged) if len(merged) > 1 else merged[0])
 
 
