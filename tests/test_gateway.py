@@ -345,6 +345,12 @@ def test_a_quantile_needs_no_delta_under_any_mechanism(tmp_path):
         assert con.execute("SHOW BUDGET").fetchone()[5] == 0
 
 
+def test_an_average_within_narrow_bounds_far_from_zero_is_not_clipped(tmp_path):
+    tables = "t: {protection: noise, unit: row, columns: {x: {bounds: [1000000, 1000010]}}}"
+    with connect(tmp_path, tables, {"t": pa.table({"x": [1000009.5] * 50})}, HUGE) as con:
+        assert rows(con, "SELECT avg(x) FROM t") == [(pytest.approx(1000009.5, abs=1e-3),)]
+
+
 def test_frames_are_protected_like_files(tmp_path):
     frame = pa.table({"x": list(range(500))})
     with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": frame}, HUGE) as con:

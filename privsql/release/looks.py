@@ -8,7 +8,7 @@ from privsql.plan.model import Release
 from privsql.release import noise
 from privsql.release.bounds import LOOKS, Bins, Bound, Sighting
 from privsql.release.noise import Floats, noisy_totals
-from privsql.release.quantities import Quantity
+from privsql.release.quantities import NORM_FLOOR, Quantity
 from privsql.release.workspace import Workspace
 
 
@@ -66,7 +66,10 @@ def known_bound(release: Release, quantity: Quantity, centre: float, each_cell: 
         return Bound(1.0)
     if release.one_row_each and quantity.kind != "sum":
         return Bound(1.0)
-    largest = max(abs(end - centre) for end in quantity.of.bounds or (centre,))
+    ends = quantity.of.bounds or ()
+    largest = max(
+        (max(abs(end - centre), abs(end) * NORM_FLOOR * quantity.inexact) for end in ends), default=0
+    )
     return Bound(float(largest)) if release.one_row_each and largest > 1e-60 else None
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
 from privsql.release.noise import Grid, double
-from privsql.release.quantities import Quantity
+from privsql.release.quantities import NORM_FLOOR, Quantity
 from privsql.release.workspace import Workspace
 
 Norm = Literal["L1", "L2", "max"]
@@ -67,7 +67,7 @@ class Parts:
                 # What is left where large values cancel depends on the order of rows, so it counts as 0.
                 gross = self._over_person("sum", self._gross(quantity))
                 rows = self._over_person("sum", self.part(quantity.count))
-                clear = f"abs({value}) > {gross} * {double(secret_factor() / 1024)}"
+                clear = f"abs({value}) > {gross} * {double(secret_factor() * NORM_FLOOR)}"
                 value = f"CASE WHEN {clear} THEN {value} / {rows} WHEN {rows} > 0 THEN 0 END"
             columns.append(f"{value} AS v{n}")
         return (
@@ -92,9 +92,7 @@ class Parts:
             }
             norm = f"abs({value})" if self._one_each else across[kind]
             if quantity.inexact:
-                # Where large values cancel, what is left depends on the order of rows, and so on other people.
-                # This floor keeps that to a negligible part of the bound.
-                norm = f"greatest({norm}, {self._over_person('sum', self._gross(quantity))} / 1024)"
+                norm = f"greatest({norm}, {self._over_person('sum', self._gross(quantity))} * {double(NORM_FLOOR)})"
             columns.append(f"{norm} AS {self.norm(quantity)}")
         if self._one_each:
             self._norms = f"(SELECT *, {', '.join(columns)} FROM {self._parts})"

@@ -8,6 +8,10 @@ from privsql.release.bounds import Bins
 
 EVERY_ROW = Operand("1")
 
+NORM_FLOOR = 2**-10
+"""A float sum's norm is at least this much of the values' magnitudes. Where large values cancel, what is left
+depends on the order of rows, and so on other people; the floor keeps that to a negligible part of the bound."""
+
 
 @dataclass(frozen=True)
 class Quantity:
