@@ -30,9 +30,10 @@ def verify(
         def ask(query: str) -> tuple[int, ...]:
             return tuple(db.execute(query).fetchall()[0])
 
-        counts = "".join(f", count(DISTINCT {value}) AS {value}" for value in values)
+        # list_unique counts as count(DISTINCT) does, without hashing the long labels again for each column.
+        counts = "".join(f", list_unique(list({value})) AS {value}" for value in values)
         db.execute(
-            f"CREATE TABLE classes AS SELECT {keys}, count(*) AS size, count(DISTINCT person) AS people"
+            f"CREATE TABLE classes AS SELECT {keys}, count(*) AS size, list_unique(list(person)) AS people"
             f"{counts} FROM released GROUP BY {keys}"
         )
         classes, fewest, repeats = ask("SELECT count(*), min(people), max(size - people) FROM classes")
