@@ -283,6 +283,9 @@ class Session:
             # The engine's own, such as a source that was replaced: nothing to do with the rows or the analyst.
             raise
         except Exception as error:
+            if type(error) is RuntimeError and str(error) == "Query interrupted":
+                # This is how DuckDB passes on Ctrl-C.
+                raise KeyboardInterrupt from None
             self._ledger.fail(admission, f"{type(error).__name__}: {error}")
         raise OperationalError(FAILED)
 

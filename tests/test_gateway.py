@@ -314,6 +314,21 @@ def test_a_private_failure_is_charged_told_to_the_steward_alone_and_ends_in_susp
         con.execute(SUMS)
 
 
+def test_ctrl_c_is_no_failure(con, policy, monkeypatch):
+    def interrupted(*_):
+        raise RuntimeError("Query interrupted")
+
+    monkeypatch.setattr("privsql.gateway.run_release", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        con.execute(SUMS)
+    assert [entry.event for entry in log(policy)] == ["charged"]
+
+
+def test_the_margin_of_an_extreme_reaches_the_declared_bound(con):
+    value, margin = rows(con, "SELECT max(x), margin(max(x)) FROM t WHERE x < 5 OR id = 9")[0]
+    assert value + margin >= 9
+
+
 def test_the_charge_is_durable_before_a_private_row_is_read(con, policy, monkeypatch):
     engine, seen = con._session.engine, []
     snapshot = engine.snapshot

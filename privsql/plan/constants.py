@@ -45,8 +45,8 @@ def stop_the_clock(context: Context, tree: Expr) -> None:
                 call("date_add", exp.CurrentTimestamp(), exp.Neg(this=cast(node.expressions[0], "INTERVAL")))
             )
     clocks = [node for node in tree.find_all(exp.Func) if function_name(node) in CLOCKS and is_constant(node)]
-    for node, text, type_ in zip(clocks, context.evaluate(clocks), context.types(clocks), strict=True):
-        node.replace(constant(text, type_))
+    for clock, text, type_ in zip(clocks, context.evaluate(clocks), context.types(clocks), strict=True):
+        clock.replace(constant(text, type_))
 
 
 def fold_constants(context: Context, expression: Expr) -> Expr:

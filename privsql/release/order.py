@@ -119,6 +119,8 @@ def order_statistic(
     value, margin = (
         _least(search, epsilon) if extreme else _quantile(search, statistic, weight, epsilon, exact)
     )
+    if extreme and operand.bounds and not exact:
+        margin = np.maximum(margin, value - min(end / unit for end in operand.bounds))
     if polished:
         value, margin = _polish(space, rows, x, statistic.fraction, value, margin)
     value = value.round() if search.whole and statistic.kind == "quantile_disc" else value
@@ -280,6 +282,8 @@ def _least(search: _Search, epsilon: float) -> tuple[Floats, Floats]:
     """Follows the first bin that is clearly not empty, while there is one."""
     live, low, high = search.start()
     found = np.zeros(len(live), bool)
+    # A few people may lie past the result. The width at which the values first spread over bins is the scale of that.
+    coarse = np.zeros(len(live))
     rounds = int(np.clip(epsilon / (16 * search.grid.bound), 4, _ROUNDS))
     for _ in range(rounds):
         seen = search.histogram(live, low, high, epsilon / rounds)
@@ -289,6 +293,8 @@ def _least(search: _Search, epsilon: float) -> tuple[Floats, Floats]:
         rows, first, hit = np.arange(len(full)), full.argmax(axis=1), full.any(axis=1)
         low[live] = np.where(hit, seen.edges[rows, first], low[live])
         high[live] = np.where(hit, seen.edges[rows, first + 1], high[live])
+        spread = (coarse[live] == 0) & (full.sum(axis=1) > 1) & (seen.scale >= 0.04)
+        coarse[live] += np.where(spread, seen.edges[:, 1] - seen.edges[:, 0], 0)
         found[live] |= hit
         live[live] = hit
         live &= ~search.settled(low, high)
@@ -300,7 +306,7 @@ def _least(search: _Search, epsilon: float) -> tuple[Floats, Floats]:
     else:
         middle, done = (low + high) / 2, search.settled(low, high)
         middle[done] = _simplest(low[done], high[done])
-    margin = np.maximum(high - middle, middle - low)
+    margin = np.maximum(np.maximum(high - middle, middle - low), coarse)
     return np.where(found, middle, np.nan), np.where(found, margin, np.nan)
 
 

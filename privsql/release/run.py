@@ -213,7 +213,7 @@ def _notices(
         if statistic.kind in ("min", "max"):
             yield (
                 f"{statistic.label[:100]} is a private extreme quantile: a value that only a few people go past. "
-                "Its margin is about that quantile, not about the one most extreme row."
+                "Unless the column has declared bounds, they may lie beyond its margin too."
             )
         if missing := int(np.isnan(figure.value[shown]).sum()):
             where = f" in {missing:,} group(s)" if cells is not None else ""

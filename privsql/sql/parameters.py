@@ -22,6 +22,8 @@ class Interval:
 
 
 def literal(value: object) -> Expr:
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]")
     if isinstance(value, np.generic):
         value = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value.item()
     match value:
@@ -31,8 +33,8 @@ def literal(value: object) -> Expr:
             return exp.Boolean(this=value)
         case float():
             return constant(repr(value), "DOUBLE")
-        case Decimal() if not value.is_finite() or abs(value.adjusted()) > 38:
-            return constant(str(value), "DOUBLE")
+        case int() | Decimal() if not Decimal(value).is_finite() or abs(Decimal(value).adjusted()) > 38:
+            return constant(f"{Decimal(value):.20e}", "DOUBLE")
         case int() | Decimal():
             number = exp.Literal(this=f"{Decimal(value).copy_abs():f}", is_string=False)
             return exp.Paren(this=exp.Neg(this=number)) if value < 0 else number
@@ -44,7 +46,7 @@ def literal(value: object) -> Expr:
             return constant(value.isoformat(" "), "TIMESTAMP WITH TIME ZONE" if value.tzinfo else "TIMESTAMP")
         case dt.date():
             return constant(value.isoformat(), "DATE")
-        case dt.time():
+        case dt.time() if not value.tzinfo:
             return constant(value.isoformat(), "TIME")
         case dt.timedelta():
             micros = value.seconds * 10**6 + value.microseconds
@@ -58,7 +60,9 @@ def literal(value: object) -> Expr:
         case list() | tuple():
             return exp.Array(expressions=[literal(item) for item in value])
     what = "text with a NUL character" if isinstance(value, str) else f"a {type(value).__name__}"
-    raise ProgrammingError(f"A parameter cannot be {what}. Pass numbers, text, dates, times or None.")
+    raise ProgrammingError(
+        f"A parameter cannot be {what}. Pass numbers, text, dates, times without a zone, or None."
+    )
 
 
 def bind_parameters(tree: Expr, values: Sequence[object]) -> None:

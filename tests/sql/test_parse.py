@@ -1,8 +1,12 @@
 """What sqlglot's round trip must not change."""
 
+import datetime as dt
+
 import duckdb
+import numpy as np
 import pytest
 
+import privsql
 from privsql.sql.parse import parse
 from privsql.sql.trees import to_sql
 
@@ -25,6 +29,14 @@ def through(sql, parameters=()):
 )
 def test_meaning_is_kept(sql):
     assert through(sql) == duckdb.sql(sql).fetchall()
+
+
+def test_parameters_are_never_bent():
+    assert through("SELECT ?, ?", [np.timedelta64(5000, "ns"), 10**50]) == [
+        (dt.timedelta(microseconds=5), 1e50)
+    ]
+    with pytest.raises(privsql.ProgrammingError, match="without a zone"):
+        through("SELECT ?", [dt.time(1, tzinfo=dt.UTC)])
 
 
 def test_parameters_are_taken_in_the_order_of_the_text():
