@@ -47,7 +47,7 @@ def group(scope: Scope, shape: Shape) -> Shape:
             f"{show(outer[0])[:80]} aggregates the enclosing query's rows from inside a subquery. Move it out."
         )
     exact = {node: exact_aggregate(scope, read_call(node)) for node in found}
-    made = {node: aggregate.new_id(context, "aggregate") for node, aggregate in exact.items()}
+    made = {node: aggregate.new_id(context, read_call(node).name) for node, aggregate in exact.items()}
     group_by(scope, ids, {made[node]: aggregate.aggregate for node, aggregate in exact.items()})
     results: dict[Expr, Expr] = {
         k: column(id_) for k, id_ in zip(keys, ids, strict=True) if not is_constant(k)

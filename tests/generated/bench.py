@@ -3,6 +3,7 @@
 import datetime as dt
 import io
 import math
+import operator
 import random
 import re
 from contextlib import contextmanager
@@ -176,7 +177,9 @@ def _difference(got, wanted, ordered, interpolates):
     missing, extra = list(wanted), []
     for row in got:
         candidates = missing[:1] if ordered else missing
-        match = next((n for n, other in enumerate(candidates) if all(map(same, row, other, steps))), None)
+        near = [n for n, other in enumerate(candidates) if all(map(same, row, other, steps))]
+        # The closest, lest a row take the partner of one that differs from it by a last digit.
+        match = max(near, key=lambda n, row=row: sum(map(operator.eq, row, missing[n])), default=None)
         if match is None:
             extra.append(row)
         else:
