@@ -366,6 +366,15 @@ def test_an_average_within_narrow_bounds_far_from_zero_is_not_clipped(tmp_path):
         assert rows(con, "SELECT avg(x) FROM t") == [(pytest.approx(1000009.5, abs=1e-3),)]
 
 
+def test_a_groups_least_value_may_be_above_every_persons_least(tmp_path):
+    frame = pa.table({"id": [1, 1, 2, 2], "high": [False, True] * 2, "x": [1, 500, 2, 600]})
+    with connect(tmp_path, "t: {protection: noise, unit: id}", {"t": frame}, HUGE) as con:
+        assert rows(con, "SELECT high, min(x), max(x) FROM t GROUP BY 1 ORDER BY 1") == [
+            (False, 1, 2),
+            (True, 500, 600),
+        ]
+
+
 def test_frames_are_protected_like_files(tmp_path):
     frame = pa.table({"x": list(range(500))})
     with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": frame}, HUGE) as con:

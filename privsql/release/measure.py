@@ -33,8 +33,8 @@ class Request:
     weights: Mapping[Quantity, float]
     centred: Mapping[Quantity, float] = field(default_factory=dict)
     """The sums to measure about a centre, each with how much else hangs on the count of its values."""
-    ranked: Sequence[tuple[Quantity, Quantity]] = ()
-    """What order statistics need: a bound for the first of each pair, and the spread of the second."""
+    ranked: Sequence[tuple[Quantity, list[Quantity]]] = ()
+    """What order statistics need: a bound for the first of each pair, and the spreads of the others."""
 
 
 def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Estimate]:
@@ -50,7 +50,7 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
         q: _norm(space, q) if q in weights and not (capped and q == HEADS) else "L1"
         for q in (*weights, *unmeasured)
     }
-    spread = list(dict.fromkeys(where for _, where in request.ranked))
+    spread = list(dict.fromkeys(where for _, places in request.ranked for where in places))
     counts_only = not (spread or capped) and all(
         q.kind == "count" and norm == "L1" for q, norm in norms.items()
     )

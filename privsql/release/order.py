@@ -90,7 +90,8 @@ def order_statistic(
     """The statistic and its margin in the `wanted` cells; NaN where there are too few people to find it."""
     (operand,) = statistic.operands
     weighed, placed = ranking(statistic)
-    weight, ends = space.bounds[weighed], _start(statistic, *space.spreads[placed])
+    spread = (np.concatenate(part) for part in zip(*(space.spreads[place] for place in placed), strict=True))
+    weight, ends = space.bounds[weighed], _start(statistic, *spread)
     if not (weight and weight.value and ends and wanted.any()):
         space.take(SEARCH_WEIGHT)
         return np.full(space.cells, np.nan), np.full(space.cells, np.nan)
@@ -132,7 +133,7 @@ def _start(statistic: Statistic, values: Floats, people: Floats) -> tuple[float,
     declared = statistic.operands[0].bounds
     if not people.any():
         return declared
-    low, high = values[0], values[-1]
+    low, high = values.min(), values.max()
     if statistic.kind.startswith("quantile"):
         q = statistic.fraction
         places = np.array([min(q, 0.5), 10 - min(1 - q, 0.5)]) / 10

@@ -99,9 +99,10 @@ def moment(*operands: Operand) -> Quantity:
     return Quantity("sum", Operand(product, exact=False), "deviations from the mean")
 
 
-def ranking(statistic: Statistic) -> tuple[Quantity, Quantity]:
+def ranking(statistic: Statistic) -> tuple[Quantity, list[Quantity]]:
     """What an order statistic needs to know first: each person's weight, and where their values lie."""
     (operand,) = statistic.operands
-    if statistic.kind == "min" or statistic.kind == "max":
-        return Quantity("heads", operand), Quantity(statistic.kind, operand)
-    return Quantity("count", operand), Quantity("sum", operand)
+    if statistic.kind in ("min", "max"):
+        # Both ends, since one group's least value may be above every person's least.
+        return Quantity("heads", operand), [Quantity("min", operand), Quantity("max", operand)]
+    return Quantity("count", operand), [Quantity("sum", operand)]
