@@ -6,6 +6,7 @@ import pytest
 import privsql
 from privsql.budget import Ledger
 from privsql.policy import load_policy
+from privsql.release.quantities import Quantity
 from tests.support import HUGE, RICH_ANALYST, connect, spent, write_policy
 
 TABLES = """
@@ -300,9 +301,7 @@ def test_settings_can_be_shown_and_reset(con):
 def test_a_private_failure_is_charged_told_to_the_steward_alone_and_ends_in_suspension(
     con, policy, monkeypatch
 ):
-    from privsql.release.quantities import Quantity
-
-    monkeypatch.setattr(Quantity, "aggregate", lambda self: "error('secret cell')")
+    monkeypatch.setattr(Quantity, "of_one_row", lambda self: "error('secret cell')")
     for _ in range(3):
         with pytest.raises(privsql.OperationalError, match="only the steward") as caught:
             con.execute(SUMS)
