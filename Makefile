@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-scripts soak superset
+.PHONY: demo test lint bench bench-scripts generated soak superset
 
 demo: .venv/.runtime
 	@$(BIN)/privsql demo
@@ -20,6 +20,10 @@ bench: .venv/.bench
 
 bench-scripts: .venv/.dev
 	@for name in samplers views proxy; do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
+
+# Ten thousand random queries against plain DuckDB and on neighbouring tables: about 40 minutes.
+generated: .venv/.dev
+	$(BIN)/python -m tests.generated $(ARGS)
 
 # Fifty clients against the proxy for a minute.
 soak: .venv/.dev
