@@ -78,7 +78,10 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     for q in weights:
         if q in draws:
             capped_off = bounds[q].total * cap.clipped / cap.total if draws[q].cap and cap.total else 0
-            estimates[q] = _estimate(totals[q], draws[q], bounds[q], capped_off, centres.get(q, 0))
+            # What is left of a sum about its centre says nothing of a cell's size, but its count does.
+            sized = next((c for c in (q.count, ROWS) if q in centres and c in draws), q)
+            size = np.abs(totals[sized][: len(totals[q])]) + draws[sized].noise.scale
+            estimates[q] = _estimate(totals[q], draws[q], bounds[q], capped_off, size, centres.get(q, 0))
         else:
             blank = np.full(
                 space.cells * (1 + (q == ROWS and bool(paired))), np.nan if space.bounds[q] is None else 0.0
@@ -246,11 +249,12 @@ def _shared_values(space: Workspace, rows: str, quantity: Quantity, draw: _Draw)
     return noisy_totals(space.snapshot, totals, space.cells, [draw.noise])[0]
 
 
-def _estimate(total: Floats, draw: _Draw, bound: Bound, capped_off: float, centre: float) -> Estimate:
+def _estimate(
+    total: Floats, draw: _Draw, bound: Bound, capped_off: float, size: Floats, centre: float
+) -> Estimate:
     step = draw.grid.step
     value, scale = total * step, draw.noise.scale * step
-    # Clipping takes from each cell roughly in proportion to what it holds.
-    size = np.abs(value) + scale
+    # Clipping takes from each cell roughly in proportion to its size.
     clipping = (bound.clipped + capped_off) * size / size.sum()
     rounding = 0 if step == 1 and draw.grid.bound < 2**20 else bound.people * step
     return Estimate(value, margin(draw.noise.margin * step, clipping) + rounding, scale, centre)
