@@ -55,8 +55,8 @@ def run(seeds, report=lambda seed, outcome, detail: None):
                     tally.by_feature[feature][outcome] += 1
                 if outcome in ("wrong", "breach"):
                     tally.faults.append(f"seed {seed}: {detail}\n{query.sql}")
-                if "forbidden" not in query.features or outcome != "refused":
-                    report(seed, outcome, f"{detail}\n{query.sql}")
+                called_for = outcome == "refused" and "forbidden" in query.features
+                report(seed, "forbidden" if called_for else outcome, f"{detail}\n{query.sql}")
     return tally
 
 
