@@ -20,7 +20,7 @@ from privsql.engines.trees import Tree, column, create, describe, fill, rows, ta
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, suggest
-from privsql.policy.rules import file_format
+from privsql.policy.files import file_format
 
 _DATABASE = "__source"
 

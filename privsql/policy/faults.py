@@ -1,6 +1,6 @@
 """How a mistake in a policy, or in its data, is put to the steward."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -45,3 +45,7 @@ def suggest(name: str, known: Iterable[str], plural: str) -> str:
         return f"There are no {plural}."
     names = list(by_lower.values())
     return f"The {plural} are {', '.join(names[:20])}{' and more' if names[20:] else ''}."
+
+
+def under(prefix: KeyPath, faults: Iterable[Fault]) -> Iterator[Fault]:
+    return (((*prefix, *at), message) for at, message in faults)

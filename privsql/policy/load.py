@@ -9,9 +9,10 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from privsql.policy.base import Model
 from privsql.policy.document import read_document
 from privsql.policy.faults import Fault, KeyPath, Origin, suggest
-from privsql.policy.model import Model, Policy
+from privsql.policy.model import Policy
 from privsql.policy.rules import broken_rules
 from privsql.policy.scalars import show
 

@@ -6,26 +6,19 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from privsql.errors import PolicyError
 from privsql.policy import scalars
+from privsql.policy.anonymize import AnonymizeColumnKeys, AnonymizeKeys
+from privsql.policy.base import Exact, Flag, Model, Text, Texts, Whole
 from privsql.policy.faults import Fault, KeyPath, Origin
+from privsql.policy.files import FileKeys
 from privsql.policy.scalars import Bound as Bound
 from privsql.policy.scalars import Value as Value
 
 MIN_EPSILON = Fraction(1, 1000)
 """The least that a query may cost, so that probing is never free."""
-
-Exact = Annotated[Fraction, BeforeValidator(scalars.fraction)]
-Whole = Annotated[int, BeforeValidator(scalars.whole)]
-Flag = Annotated[bool, BeforeValidator(scalars.flag)]
-Text = Annotated[str, BeforeValidator(scalars.text)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(scalars.texts)]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Budget(Model):
@@ -57,7 +50,7 @@ class Generalize(Model):
     level: Whole | None = None
 
 
-class Column(Model):
+class Column(AnonymizeColumnKeys):
     """`type` describes the column before `generalize`; `values`, `bounds` and `other` describe it after."""
 
     type: Annotated[str, BeforeValidator(scalars.type_name)] | None = None
@@ -68,8 +61,6 @@ class Column(Model):
     other: Annotated[Value, BeforeValidator(scalars.value)] | None = None
     references: Text | None = None
     generalize: Generalize | None = None
-    kind: Literal["quasi", "sensitive"] | None = None
-    hierarchy: Path | None = None
 
 
 class Reference(Model):
@@ -79,35 +70,15 @@ class Reference(Model):
     table: Text
 
 
-class Csv(Model):
-    """How a CSV file is written, where the file itself does not settle it."""
-
-    delimiter: Text | None = None
-    header: Flag | None = None
-    names: Texts = ()
-    skip: Whole = 0
-    decimal: Literal[".", ","] | None = None
-    date_format: Texts = ()
-    nulls: Texts = ()
-    encoding: Text = "utf-8"
-
-
-class Table(Model):
+class Table(FileKeys, AnonymizeKeys):
     protection: Literal["public", "noise", "anonymize"]
-    file: Path | None = None
-    from_: Text | None = Field(None, alias="from")
-    csv: Csv | None = None
     key: Texts = ()
     unit: Annotated[tuple[str, ...] | Literal["row"], BeforeValidator(scalars.unit)] = ()
     unowned: Literal["drop"] | None = None
     references: tuple[Reference, ...] = ()
     min_group_size: Whole = 1
     roles: Texts | None = None
-    k: Annotated[int | dict[str, int], BeforeValidator(scalars.by_role)] | None = None
-    l: Whole | None = None  # noqa: E741
-    max_suppression: Exact = Fraction(1, 20)
-    method: Literal["local"] = "local"
-    columns: dict[str, Column] = {}
+    columns: dict[str, Column] = Field(default_factory=dict)
 
     @property
     def all_references(self) -> tuple[Reference, ...]:
@@ -170,7 +141,7 @@ class Policy(Model):
     source: Text | None = None
     state: Path
     budget: Budget | None = None
-    analysts: dict[str, Analyst] = {}
+    analysts: dict[str, Analyst] = Field(default_factory=dict)
     tables: dict[str, Table]
     proxy: Proxy = Field(default_factory=Proxy)
 

@@ -1,56 +1,36 @@
 """The rules of a policy that span several keys. None needs the data."""
 
-import io
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
-from privsql.policy.faults import Fault, KeyPath, suggest
-from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Csv, Generalize, Policy, Proxy, Table
+from privsql.policy.anonymize import AnonymizeKeys, anonymize_faults
+from privsql.policy.faults import Fault, KeyPath, suggest, under
+from privsql.policy.files import file_faults
+from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Generalize, Policy, Proxy, Table
 from privsql.policy.scalars import family, in_order, show, sort_key
 
-_FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "data": "csv", "tab": "csv", "psv": "csv"} | {
-    "parquet": "parquet",
-    "pq": "parquet",
-    "jsonl": "json",
-    "ndjson": "json",
-    "json": "json",
-}
 _ONLY_FOR = {
     "unit": ("noise", "anonymize"),
     "unowned": ("noise", "anonymize"),
     "min_group_size": ("noise",),
-    **dict.fromkeys(("k", "l", "method", "max_suppression"), ("anonymize",)),
+    **dict.fromkeys(AnonymizeKeys.model_fields, ("anonymize",)),
 }
-
-
-def file_format(table: Table) -> str | None:
-    """ "csv", "parquet" or "json", by the file's ending. A `csv` block vouches for any other ending."""
-    return _FORMATS.get(_ending(table.file), "csv" if table.csv else None) if table.file else None
-
-
-def _ending(path: Path) -> str:
-    return path.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
 def broken_rules(policy: Policy) -> Iterator[Fault]:
     if not policy.tables:
         yield ("tables",), "list at least one table."
     if policy.budget:
-        yield from _under(("budget",), _budget(policy.budget))
-    yield from _under(("proxy",), _proxy(policy.proxy))
+        yield from under(("budget",), _budget(policy.budget))
+    yield from under(("proxy",), _proxy(policy.proxy))
     yield from _names({name: ("analysts", name) for name in policy.analysts})
     yield from _names({name: ("tables", name) for name in policy.tables})
     for name, analyst in policy.analysts.items():
-        yield from _under(("analysts", name), _analyst(analyst))
+        yield from under(("analysts", name), _analyst(analyst))
     for name, table in policy.tables.items():
         for faults in (_table(table), _roles(policy, table), _references(policy, table)):
-            yield from _under(("tables", name), faults)
+            yield from under(("tables", name), faults)
     if all(r.table in policy.tables for table in policy.tables.values() for r in table.all_references):
         yield from _cycles(policy)
-
-
-def _under(prefix: KeyPath, faults: Iterable[Fault]) -> Iterator[Fault]:
-    return (((*prefix, *at), message) for at, message in faults)
 
 
 def _proxy(proxy: Proxy) -> Iterator[Fault]:
@@ -82,7 +62,7 @@ def _budget(budget: Budget) -> Iterator[Fault]:
 
 
 def _analyst(analyst: Analyst) -> Iterator[Fault]:
-    if faults := list(_under(("budget",), _budget(analyst.budget))):
+    if faults := list(under(("budget",), _budget(analyst.budget))):
         yield from faults
     elif analyst.epsilon is not None and not MIN_EPSILON <= analyst.epsilon <= analyst.budget.epsilon:
         yield ("epsilon",), "this is the cost of one query: at least 0.001, and at most the budget's epsilon."
@@ -105,62 +85,12 @@ def _table(table: Table) -> Iterator[Fault]:
         yield ("unowned",), "with `unit: row` every row has a person. Remove this."
     if table.min_group_size < 1:
         yield ("min_group_size",), "this is a number of people, so at least 1."
-    yield from _origin(table)
+    yield from file_faults(table)
     yield from _names(table.named_columns)
     if table.protection == "anonymize":
-        yield from _anonymize(table)
+        yield from anonymize_faults(table, table.columns)
     for name, column in table.columns.items():
-        yield from _under(("columns", name), _column(table, name, column))
-
-
-def _origin(table: Table) -> Iterator[Fault]:
-    if table.file and table.from_:
-        yield ("from",), "a table comes from a `file` or `from` the source. Remove one of them."
-    if table.file and _ending(table.file) in ("xlsx", "xlsm", "xls", "ods"):
-        yield ("file",), "spreadsheets are not supported yet. Save the sheet as CSV (UTF-8)."
-    elif table.file and not file_format(table):
-        endings = "expected .csv, .tsv, .parquet or .jsonl"
-        yield ("file",), f"{endings}. Add `csv: {{}}` for a CSV of another name; a DuckDB file is a `source`."
-    if table.csv and file_format(table) != "csv":
-        yield ("csv",), "this applies only where `file` is a CSV. Remove it."
-    elif table.csv:
-        yield from _under(("csv",), _csv(table.csv))
-
-
-def _csv(csv: Csv) -> Iterator[Fault]:
-    if csv.delimiter and (len(csv.delimiter) != 1 or csv.delimiter in '"\r\n\0'):
-        yield ("delimiter",), 'expected one character, such as ";" or "\\t" (a tab, in double quotes).'
-    if csv.skip < 0:
-        yield ("skip",), "this is the number of lines above the header, so at least 0."
-    if csv.header is False and not csv.names:
-        yield ("header",), "without a header the columns need names. Add `names: [first, second, ...]`."
-    if csv.names and csv.header is None:
-        yield ("names",), "add `header: false` if the first line is data, or `header: true` to replace it."
-    for spelling in csv.date_format:
-        if "%" not in spelling:
-            yield ("date_format",), f'{spelling!r} is not a strptime format. Write one like "%d/%m/%Y".'
-    try:
-        io.TextIOWrapper(io.BytesIO(), csv.encoding)
-    except (LookupError, ValueError):
-        yield ("encoding",), "unknown encoding. Common ones are utf-8, cp1252, latin-1 and utf-16."
-
-
-def _anonymize(table: Table) -> Iterator[Fault]:
-    kinds = {column.kind for column in table.columns.values()}
-    if table.k is None:
-        yield ("k",), "this is required: the fewest people who may look alike. For example, k: 10"
-    elif isinstance(table.k, dict) and "default" not in table.k:
-        yield ("k",), "add `default`, the k of every other analyst: {default: 20, research: 5}."
-    elif min(table.k.values() if isinstance(table.k, dict) else [table.k]) < 2:
-        yield ("k",), "a k below 2 hides nobody. Raise it, or use `protection: public`."
-    if table.l is not None and table.l < 1:
-        yield ("l",), "this is a number of different values, so at least 1 (which turns it off)."
-    elif table.l is not None and table.l > 1 and "sensitive" not in kinds:
-        yield ("l",), "this needs a column of `kind: sensitive`. Mark one, or remove `l`."
-    if not 0 <= table.max_suppression <= 1:
-        yield ("max_suppression",), "this is a share of the people, from 0 to 1. Write 0.05 for 5%."
-    if "quasi" not in kinds:
-        yield ("columns",), "list at least one column that others could know: age: {kind: quasi}"
+        yield from under(("columns", name), _column(table, name, column))
 
 
 def _column(table: Table, name: str, column: Column) -> Iterator[Fault]:
@@ -181,7 +111,7 @@ def _column(table: Table, name: str, column: Column) -> Iterator[Fault]:
             "this is for `kind: quasi`. Otherwise write generalize: {hierarchy: FILE, level: 1}",
         )
     if column.generalize:
-        yield from _under(("generalize",), _generalize(column.generalize))
+        yield from under(("generalize",), _generalize(column.generalize))
     yield from _domain(column)
     # Queries are planned on the promise that served keys are unique and served references resolve.
     changes = {"generalize": column.generalize, "clamp": column.clamp, "other": column.other is not None}

@@ -287,7 +287,7 @@ def test_units_may_not_form_a_cycle(fault):
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [
-        ("hidden", "Its keys are type, hidden"),
+        ("hidden", "type, hidden, bounds"),
         ("{hiden: true}", "Did you mean `hidden`?"),
         ("{hidden: yes}", "true or false"),
         ("{hidden: true, bounds: [0, 1]}", "no effect on a hidden column"),
