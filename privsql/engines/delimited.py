@@ -1,45 +1,52 @@
-"""Splits CSV files into cells of text. What a file does not settle is an error, never a guess."""
+"""Finds how a CSV file or a sheet is laid out. What a file does not settle is an error, never a guess."""
 
 import codecs
 import csv
-import glob
 import gzip
+import io
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from statistics import mode
 from typing import TextIO
 
-import duckdb
-from duckdb import DuckDBPyConnection
-from sqlglot import exp
-
-from privsql.engines.connection import cause
-from privsql.engines.trees import column, create, fill, rows, select, table
+from privsql.engines.workbooks import sheet_rows
 from privsql.errors import PolicyError
 from privsql.policy import Csv
-
-CELLS = "cells"
-"""The table that holds a file's text, in the columns c0, c1 and so on."""
+from privsql.policy.files import format_of
 
 _DELIMITERS = ";,\t|"
 _SAMPLE_LINES = 200
-_RAGGED = (
-    "Correct the line, or quote cells that hold the delimiter. "
-    "For lines above the header set `csv: {skip: N}`, and for another separator `csv: {delimiter: X}`."
-)
+_TITLE_ROWS = 20
+
+Rows = list[tuple[int, tuple[str, ...]]]
+"""Each row's cells, with the number of the line that it ends on."""
 
 
-def read_rows(path: Path) -> list[tuple[int, tuple[str, ...]]]:
-    """A small file with no header: each row's line number and cells. All rows have one length."""
-    with _open(path, "utf-8") as file:
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    """An unnamed column has ""."""
+    delimiter: str
+    above: int
+    """The number of lines before the first row of data."""
+    titled: bool
+    """Whether lines were taken for a title without the policy's saying so."""
+
+
+def read_rows(path: Path) -> Rows:
+    """A small file with no header. All rows have one length."""
+    with open_text(path, Csv()) as file:
         lines = file.readlines()
     # Where both fit, ; is meant: labels such as "[0, 10)" put a comma on every line.
-    start, (delimiter, *_) = _dialect(path, lines[:_SAMPLE_LINES], None)
+    start, (delimiter, *_) = _dialect(path, lines[:_SAMPLE_LINES], None, titles=True)
     found = [(start + line, row) for line, row in _split(lines[start:], delimiter) if any(row)]
+    found = found[_title_rows(found) :]
     for line, row in found:
         if len(row) != len(found[0][1]):
             raise PolicyError(
@@ -49,29 +56,53 @@ def read_rows(path: Path) -> list[tuple[int, tuple[str, ...]]]:
     return found
 
 
-def read_cells(connection: DuckDBPyConnection, paths: list[Path], options: Csv, scratch: Path) -> list[str]:
-    """Fills the table CELLS from the files, and returns the column names. An unnamed column has ""."""
-    names: list[str] = []
-    for path in paths:
-        header, delimiter, above = _copy_body(path, options, scratch)
-        if names and header != names:
-            raise PolicyError(
-                f"{path} has other columns than {paths[0]}. Make them agree, or narrow the pattern."
-            )
-        query = _body(scratch, len(header), delimiter, options)
-        try:
-            if names:
-                rows(connection, exp.insert(query, table(CELLS)))
-            else:
-                create(connection, "TABLE", table(CELLS), query)
-        except duckdb.InvalidInputException as error:
-            raise _malformed(path, error, above) from None
-        names = header
-    return names
+def read_layout(path: Path, file: TextIO, options: Csv) -> tuple[Layout, Iterator[str]]:
+    """How the open file is laid out, and the lines below its header."""
+    head = list(islice(file, options.skip, options.skip + _SAMPLE_LINES))
+    titles = options.header is None and "skip" not in options.model_fields_set
+    start, (delimiter, *rivals) = _dialect(path, head, options.delimiter, titles)
+    if rivals:
+        raise PolicyError(
+            f"{path} splits evenly at both {delimiter!r} and {rivals[0]!r}. "
+            f"Say which: `csv: {{delimiter: {delimiter!r}}}`."
+        )
+    title = _title_rows(_sample(head[start:], delimiter)) if titles else 0
+    filled = ((n, row) for n, row in _split(head[start:], delimiter) if any(row))
+    end, first = next(islice(filled, title, None), (0, ()))
+    if not first and options.header is not False:
+        raise PolicyError(f"{path} is empty. It needs at least a line of column names.")
+    if options.names and first and len(first) != len(options.names):
+        raise PolicyError(f"{path} has {len(first)} columns, but `csv.names` lists {len(options.names)}.")
+    if options.header is not False:
+        start += end
+    # A Mac may store an accent apart from its letter, and nobody types it so.
+    names = options.names or tuple(unicodedata.normalize("NFC", name) for name in first)
+    return Layout(names, delimiter, options.skip + start, title > 0), chain(head[start:], file)
+
+
+def write_body(lines: Iterator[str], target: Path) -> None:
+    """As plain UTF-8 with no blank-looking lines, which DuckDB reads whatever the file's own form."""
+    with target.open("w", encoding="utf-8", newline="") as out:
+        for chunk in iter(lambda: "".join(islice(lines, 20_000)), ""):
+            out.write(re.sub(r"\n[ \t]+(?=\n|\Z)", "\n", "\n" + chunk)[1:].removesuffix("\x1a"))
+
+
+def is_plain(path: Path, options: Csv) -> bool:
+    """Whether DuckDB can read the file's own bytes."""
+    packed = path.suffix.lower() == ".gz" or format_of(path) == "xlsx"
+    return not packed and codecs.lookup(options.encoding).name in ("utf-8", "utf-8-sig")
 
 
 @contextmanager
-def _open(path: Path, encoding: str) -> Iterator[TextIO]:
+def open_text(path: Path, options: Csv, sheet: str | None = None) -> Iterator[TextIO]:
+    if format_of(path) == "xlsx":
+        text = io.StringIO(newline=None)
+        writer = csv.writer(text, delimiter=options.delimiter or "\t", lineterminator="\n")
+        writer.writerows(sheet_rows(path, sheet, options.decimal or "."))
+        text.seek(0)
+        yield text
+        return
+    encoding = options.encoding
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
@@ -104,86 +135,44 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, tuple[st
         ) from None
 
 
-def _dialect(path: Path, lines: list[str], stated: str | None) -> tuple[int, list[str]]:
-    """How many of these first lines come before the first row, and the delimiters that fit best."""
+def _sample(lines: list[str], delimiter: str) -> Rows:
+    # Split at the wrong delimiter, the whole sample can be one cell, and csv limits a cell's size.
+    sizes = accumulate(map(len, lines))
+    fitting = [line for line, size in zip(lines, sizes, strict=True) if size < csv.field_size_limit()]
+    return [(line, row) for line, row in _split(fitting, delimiter) if any(row)]
+
+
+def _title_rows(rows: Rows) -> int:
+    """How many of the first rows are a title: they fill at most half as many cells as the fullest does."""
+    filled = [sum(map(bool, row)) for _, row in rows]
+    most = max(filled, default=0)
+    # pandas leaves the first cell of a header empty, and no more.
+    heading = (
+        n > most // 2 or (not row[0] and n == most - 1) for n, (_, row) in zip(filled, rows, strict=True)
+    )
+    return next((i for i, found in enumerate(islice(heading, _TITLE_ROWS + 1)) if found), 0)
+
+
+def _dialect(path: Path, lines: list[str], stated: str | None, titles: bool) -> tuple[int, list[str]]:
+    """How many of these first lines are blank or name the delimiter, and the delimiters that fit best."""
     if any("\0" in line for line in lines):
         raise _not_text(path, "plain")
     start = next((i for i, line in enumerate(lines) if line.strip()), len(lines))
     if lines[start:] and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[start])):
         return start + 1, [stated or hint[1]]
-    if stated:
-        return start, [stated]
-    # Split at the wrong delimiter, the whole sample can be one cell, and csv limits a cell's size.
-    sizes = accumulate(map(len, lines[start:]))
-    sample = [line for line, size in zip(lines[start:], sizes, strict=True) if size < csv.field_size_limit()]
-    widths = {d: [len(row) for _, row in _split(sample, d) if any(row)] or [1] for d in _DELIMITERS}
+    if stated or format_of(path) == "xlsx":
+        return start, [stated or "\t"]
+    samples = {d: _sample(lines[start:], d) for d in _DELIMITERS}
+    title = {d: _title_rows(rows) * titles for d, rows in samples.items()}
+    widths = {d: [len(row) for _, row in rows[title[d] :]] or [1] for d, rows in samples.items()}
     even = [d for d in _DELIMITERS if min(widths[d]) == max(widths[d]) > 1]
+    # Split at its decimal commas, a file's header would pass for a title.
+    split = [d for d in _DELIMITERS if mode(widths[d]) > 1]
+    even = [d for d in even if title[d] == min(title[other] for other in split)]
     if "\t" in even:  # a tab is hardly ever part of a name
         return start, ["\t"]
     # Where none is even, the likeliest is taken so that the ragged line gets reported.
-    return start, even or [max(_DELIMITERS, key=lambda d: (widths[d][0] > 1, mode(widths[d]), d == ","))]
-
-
-def _copy_body(path: Path, options: Csv, body: Path) -> tuple[list[str], str, int]:
-    """Writes the rows below the header as plain UTF-8, which DuckDB reads whatever the file's own form.
-
-    Returns the column names, the delimiter and the number of lines left out.
-    """
-    with _open(path, options.encoding) as file, body.open("w", encoding="utf-8", newline="") as out:
-        head = list(islice(file, options.skip, options.skip + _SAMPLE_LINES))
-        start, (delimiter, *rivals) = _dialect(path, head, options.delimiter)
-        if rivals:
-            raise PolicyError(
-                f"{path} splits evenly at both {delimiter!r} and {rivals[0]!r}. "
-                f"Say which: `csv: {{delimiter: {delimiter!r}}}`."
-            )
-        end, first = next(((n, row) for n, row in _split(head[start:], delimiter) if any(row)), (0, ()))
-        if not first and options.header is not False:
-            raise PolicyError(f"{path} is empty. It needs at least a line of column names.")
-        if options.names and first and len(first) != len(options.names):
-            raise PolicyError(f"{path} has {len(first)} columns, but `csv.names` lists {len(options.names)}.")
-        if options.header is not False:
-            start += end
-        for chunk in chain(["".join(head[start:])], iter(lambda: file.read(1 << 22) + file.readline(), "")):
-            out.write(re.sub(r"\n[ \t]+(?=\n|\Z)", "\n", "\n" + chunk)[1:].removesuffix("\x1a"))
-    return list(options.names or first), delimiter, options.skip + start
-
-
-def _body(path: Path, width: int, delimiter: str, options: Csv) -> exp.Select:
-    names = [f"c{i}" for i in range(width)]
-    # With the usual nullstr, DuckDB overlooks a surplus cell that is empty, though the others have shifted.
-    scan = fill(
-        """SELECT * FROM read_csv($path, columns = $columns, delim = $delimiter, auto_detect = false,
-               header = false, quote = '"', escape = '"', strict_mode = true, hive_partitioning = false,
-               nullstr = chr(0))""",
-        path=glob.escape(str(path)),
-        columns=exp.Struct(
-            expressions=[
-                exp.PropertyEQ(this=exp.to_identifier(n), expression=exp.convert("VARCHAR")) for n in names
-            ]
-        ),
-        delimiter=delimiter,
+    likeliest = max(
+        _DELIMITERS, key=lambda d: (d in split, -title[d], widths[d][0] > 1, mode(widths[d]), d == ",")
     )
-    trimmed = select({name: fill("trim($cell)", cell=column(name)) for name in names})
-    cells = {
-        name: fill(
-            "CASE WHEN NOT $null THEN $x END", null=column(name).isin("", *options.nulls), x=column(name)
-        )
-        for name in names
-    }
-    # A row of bare delimiters is a spreadsheet's padding, not a person.
-    filled = exp.or_(*(column(name).neq("") for name in names))
-    return select(cells).from_(trimmed.from_(exp.Subquery(this=scan)).subquery()).where(filled)
-
-
-def _malformed(path: Path, error: duckdb.Error, above: int) -> PolicyError:
-    found = re.search(r"Line: (\d+)\nOriginal Line: (.*)", str(error))
-    place = f"{path}:{above + int(found[1])}: the line {found[2][:80]!r}" if found else str(path)
-    if sizes := re.search(r"Columns: (\d+) Found: (\d+)", str(error)):
-        more = "more" if int(sizes[2]) > int(sizes[1]) else "fewer"
-        return PolicyError(f"{place} has {more} cells than the first line's {sizes[1]}. {_RAGGED}")
-    if "unterminated quote" in str(error):
-        return PolicyError(
-            f'{place} has a stray or unclosed quote. Inside a quoted cell, write a quote as "".'
-        )
-    return PolicyError(f"{place} cannot be read: {cause(error)}.")
+    return start, even or [likeliest]

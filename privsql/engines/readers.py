@@ -1,44 +1,60 @@
-"""Reads CSV and JSON Lines files into one typed table."""
+"""Reads CSV files, sheets and JSON Lines files into one typed table."""
 
 import glob
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
-from privsql.engines.delimited import CELLS, read_cells
-from privsql.engines.spellings import LOOKS, Cells, convert
+from privsql.engines.cells import CELLS, read_cells
+from privsql.engines.connection import cause
+from privsql.engines.delimited import Layout, open_text, write_body
+from privsql.engines.spellings import LOOKS, Cells, Reading, convert, of
 from privsql.engines.trees import Tree, cast, column, create, fill, rows, select, table
 from privsql.errors import PolicyError
 from privsql.policy import Csv, Table
 
+TOTAL = "(?i)(grand |sub)?totals?:?"
 _JSON_KINDS = {"VARCHAR": "text", "BOOLEAN": "booleans", "OBJECT": "objects", "ARRAY": "lists"}
 
 
 def read_csv(connection: DuckDBPyConnection, paths: list[Path], entry: Table, scratch: Path) -> exp.Select:
     """A query for the files' rows, which stays valid on this connection."""
+    layout = read_cells(connection, paths, entry, scratch)
+    return _typed(*judge_cells(connection, layout, entry))
+
+
+def judge_cells(
+    connection: DuckDBPyConnection, layout: Layout, entry: Table, whole: bool = True
+) -> tuple[dict[str, Tree], dict[str, Reading]]:
+    """Each column's place in CELLS, and how to read it."""
     options = entry.csv or Csv()
-    header = read_cells(connection, paths, options, scratch)
-    cells = _named_cells(connection, header)
+    cells = _named_cells(connection, list(layout.names))
     _refuse_stray_rows(connection, cells)
     # A name that the policy uses too shows that the first line is a header.
     sure = options.header is not None or not cells.keys().isdisjoint(entry.named_columns)
     for name, cell in cells.items():
-        if not sure and (_looks_like_data(name) or _first(connection, cell.eq(name))):
+        if not sure and (looks_like_data(name) or _first(connection, cell.eq(name))):
             raise _doubtful_header(f"{name!r} looks like a value")
-    query = _convert_all(connection, cells, entry, options)
-    if not sure and not entry.named_columns and entry.protection != "public":
-        types = connection.sql(query.sql("duckdb")).types
+    readings = _readings(connection, cells, entry, options, whole=whole)
+    if not sure and not entry.named_columns and (entry.protection != "public" or layout.titled):
+        types = connection.sql(_typed(cells, readings).sql("duckdb")).types
         if all(str(type_) == "VARCHAR" for type_ in types):
-            raise _doubtful_header("every column is text")
-    return query
+            title = " (a title above it needs `skip: N` too)" * layout.titled
+            raise _doubtful_header(f"every column is text{title}")
+    return cells, readings
 
 
-def _looks_like_data(name: str) -> bool:
+def _typed(texts: Mapping[str, Tree], readings: Mapping[str, Reading]) -> exp.Select:
+    return select({name: of(readings[name].value, text) for name, text in texts.items()}).from_(table(CELLS))
+
+
+def looks_like_data(name: str) -> bool:
     return any(re.fullmatch(pattern, name) for pattern in LOOKS.values())
 
 
@@ -83,23 +99,24 @@ def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -
     if len(cells) > 1 and (place := _first(connection, same)):
         raise PolicyError(f"data row {place} repeats the header. Remove it.")
     label = exp.func("coalesce", *cells.values(), exp.null())
-    total = fill("regexp_full_match($label, '(?i)(grand )?totals?:?')", label=label)
+    total = fill("regexp_full_match($label, $total)", label=label, total=TOTAL)
     place = _first(connection, total)
     if place and place > 1 and place == rows(connection, exp.select("count(*)").from_(CELLS))[0][0]:
         raise PolicyError("the last row is a total of the others. Remove it or, if it is data, move it up.")
 
 
-def _convert_all(
+def _readings(
     connection: DuckDBPyConnection,
     texts: dict[str, Tree],
     entry: Table,
     options: Csv | None,
     strings: Container[str] = (),
-) -> exp.Select:
+    whole: bool = True,
+) -> dict[str, Reading]:
     """`strings` are JSON's quoted columns, which may hold dates but neither numbers nor booleans."""
     unit = [texts[name] for name in entry.unit_columns if name in texts]
     owner = exp.Anonymous(this="hash", expressions=unit or [column("rowid")])
-    cells = Cells(connection, options, None if entry.protection == "public" else owner)
+    cells = Cells(connection, options, None if entry.protection == "public" else owner, whole)
     typed, problems = {}, []
     for name, text in texts.items():
         rules = entry.column(name)
@@ -109,19 +126,28 @@ def _convert_all(
                 scope = replace(cells, owner=None) if rules.hidden else cells
                 typed[name] = convert(scope, text, name, rules, ("date",) if name in strings else (*LOOKS,))
             else:  # kept out of the copy, but for its name
-                typed[name] = cast(exp.null(), "VARCHAR")
+                typed[name] = Reading(cast(exp.null(), "VARCHAR"))
         except PolicyError as error:
             problems.append(str(error))
     if problems:
         raise PolicyError("\n".join(problems))
-    return select(typed).from_(table(CELLS))
+    return typed
 
 
-def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table) -> exp.Select:
+def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table, scratch: Path) -> exp.Select:
     """A query for the files' records: a column for each top-level key, and nested values as JSON text."""
-    patterns = [glob.escape(str(path)) for path in paths]
+    patterns = []
+    for n, path in enumerate(paths):  # DuckDB takes no byte-order mark, and no mere \r between records
+        copy = scratch.with_suffix(f".{n}")
+        with open_text(path, Csv()) as file:
+            write_body(file, copy)
+        patterns.append(glob.escape(str(copy)))
     scan = "SELECT json AS record FROM read_json_objects($paths, format = 'auto', hive_partitioning = false)"
-    create(connection, "TABLE", table("records"), fill(scan, paths=patterns))
+    try:
+        create(connection, "TABLE", table("records"), fill(scan, paths=patterns))
+    except duckdb.InvalidInputException as error:
+        problem = re.sub(r'"[^"]*scratch\.(\d+)"', lambda found: str(paths[int(found[1])]), cause(error))
+        raise PolicyError(f"{problem}. Each line must hold one JSON object.") from None
     names = _json_keys(connection, entry)
     pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
     split = "SELECT json_extract_string(record, $1) AS texts, json_type(record, $1) AS kinds FROM records"
@@ -135,7 +161,7 @@ def read_json(connection: DuckDBPyConnection, paths: list[Path], entry: Table) -
             raise PolicyError(f"`{name}` mixes {' and '.join(sorted(kinds))}. Give the column a `type`.")
         if "text" in kinds:
             strings.add(name)
-    return _convert_all(connection, texts, entry, None, strings)
+    return _typed(texts, _readings(connection, texts, entry, None, strings))
 
 
 def _json_keys(connection: DuckDBPyConnection, entry: Table) -> list[str]:

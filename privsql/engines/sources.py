@@ -1,6 +1,7 @@
 """Finds each table's raw rows: in a frame, in a file of its own, or in the policy's database."""
 
 import glob
+import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ from sqlglot import exp
 from privsql.engines import files, readers
 from privsql.engines.connection import attach, cause, lock_down
 from privsql.engines.frames import to_arrow
+from privsql.engines.progress import progress_bar
 from privsql.engines.store import COPIED, Store
+from privsql.engines.streaming import stream_csv
 from privsql.engines.trees import Tree, column, create, describe, fill, rows, table
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
@@ -23,6 +26,8 @@ from privsql.policy.faults import Fault, suggest
 from privsql.policy.files import file_format
 
 _DATABASE = "__source"
+_READING_MEMORY = "2.5GB"
+"""Past it, the text of a file that is being read spills to the state folder."""
 
 
 @dataclass(frozen=True)
@@ -120,17 +125,20 @@ class Sources:
     def _text(self, paths: list[Path], entry: Table) -> Source:
         stamp = files.stamp(paths)
 
-        def read(connection: DuckDBPyConnection, scratch: Path) -> Tree:
-            if file_format(entry) == "csv":
-                query = readers.read_csv(connection, paths, entry, scratch)
-            else:
-                query = readers.read_json(connection, paths, entry)
+        def read(connection: DuckDBPyConnection, scratch: Path, target: exp.Table) -> None:
+            if not os.environ.get("PRIVSQL_MEMORY_LIMIT"):
+                connection.execute("SET memory_limit = ?", [_READING_MEMORY])
+            is_json = file_format(entry) == "json"
+            with progress_bar(connection, paths):
+                if is_json or not stream_csv(connection, paths, entry, scratch, target):
+                    reader = readers.read_json if is_json else readers.read_csv
+                    create(connection, "TABLE", target, reader(connection, paths, entry, scratch))
             if files.stamp(paths) != stamp:
                 raise PolicyError("the file changed while it was being read. Try again once it is complete.")
-            return query
 
-        reading = (entry.csv, entry.protection, entry.columns, entry.linking_columns)
-        return self._source(self._copied(self._store.copy((stamp, reading), read)), stamp)
+        reading = (entry.csv, entry.csv and sorted(entry.csv.model_fields_set), entry.sheet, entry.protection)
+        facts = (stamp, reading, entry.columns, entry.linking_columns)
+        return self._source(self._copied(self._store.fill(facts, read)), stamp)
 
     def _copied(self, path: Path) -> exp.Table:
         name = f"__{path.stem}"
@@ -175,6 +183,19 @@ class Sources:
             read = partial(_read_view, self._database[0], schema, name)
             relation = self._copied(self._store.copy((stamp, schema, name), read))
         return self._source(relation, stamp, in_database=True)
+
+
+def list_tables(path: Path) -> list[str]:
+    """A database's tables, as `from` would name them."""
+    with duckdb.connect() as connection:
+        try:
+            attach(connection, path, _DATABASE)
+        except duckdb.Error as error:
+            raise PolicyError(_unopened(path, error)) from None
+        found = connection.execute(
+            "SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL"
+        ).fetchall()
+    return [name if schema == "main" else f"{schema}.{name}" for schema, name in found]
 
 
 def _read_view(path: Path, schema: str, name: str, connection: DuckDBPyConnection, _scratch: Path) -> Tree:

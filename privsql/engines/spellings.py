@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
-from privsql.engines.delimited import CELLS
+from privsql.engines.cells import CELLS
 from privsql.engines.sqltypes import bent, type_family
 from privsql.engines.trees import Tree, cast, column, fill, rows, select, table
 from privsql.errors import PolicyError
@@ -15,6 +15,8 @@ from privsql.policy import Column, Csv
 from privsql.policy.scalars import TIMESTAMPTZ, family
 
 _MISSING = r"(?i)(n/?a|n\.a\.|null|nil|none|nan|nat|<na>|missing|unknown|\\n|[-?.–—]+|#.+|-?inf(inity)?)"  # noqa: RUF001
+_ABSENT = r"(?i)(n/?a|n\.a\.?|#n/a|null|nil|none|nan|nat|<na>|missing|unknown|\\n|[?.])"
+"""Among numbers, dates or booleans these can only mean NULL. A dash may be an accountant's zero."""
 _CODE = r"0\d+|\+\d{7,}|\d{19,}"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"([T ] ?\d\d?:\d\d.*)?"
@@ -54,6 +56,24 @@ class Cells:
     """None for JSON, which has no settings."""
     owner: Tree | None
     """A number that tells one unit's rows from another's. None for a public table."""
+    whole: bool = True
+    """False where the table holds only the file's first rows."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a column's text, called `cell`, becomes its value."""
+
+    value: Tree
+    doubts: tuple[Tree, ...] = ()
+    """No cell that was seen meets one of these. The reading holds for any further cell that meets none."""
+    shortcut: Tree | None = None
+    """The value of a cell that is spelt in the usual way, at far less cost. NULL for any other."""
+
+
+def of(tree: Tree, cell: Tree) -> Tree:
+    """A part of a `Reading`, applied to this text."""
+    return tree.transform(lambda node: cell.copy() if isinstance(node, exp.Column) else node)
 
 
 @dataclass(frozen=True)
@@ -62,10 +82,17 @@ class _Spellings:
 
     cells: Cells
     name: str
+    unseen: list[Tree] = field(default_factory=list)
+    """What was looked for and not found, and so has shaped the reading."""
+    shortcuts: dict[str, Tree] = field(default_factory=dict)
+    """By type, where the spelling found has one."""
 
     def first(self, condition: Tree) -> tuple[str, int] | None:
         query = fill("SELECT cell, place FROM spellings WHERE $test ORDER BY place LIMIT 1", test=condition)
-        return next(iter(rows(self.cells.connection, query)), None)
+        found = next(iter(rows(self.cells.connection, query)), None)
+        if not found:
+            self.unseen.append(condition)
+        return found
 
     def count(self, conditions: dict[str, Tree]) -> dict[str, int]:
         sums = {name: fill("coalesce(sum(n) FILTER ($test), 0)", test=t) for name, t in conditions.items()}
@@ -84,13 +111,22 @@ class _Spellings:
             "To keep the column as text, give it `type: VARCHAR`."
         )
 
+    def refuse_bare_na(self) -> None:
+        if found := self.first(_CELL.eq("NA")):
+            raise PolicyError(
+                f"column `{self.name}`, data row {found[1]}: 'NA' could be a missing value or a code, such as "
+                "Namibia's. Under `csv` set `nulls: [NA]`, or give the column `type: VARCHAR` to keep it."
+            )
+
     def refuse_telling_type(self, type_: str, evidence: Tree) -> None:
         """Analysts see a column's type, so it must not rest on the cells of just one person among others."""
         if self.cells.owner is None:
             return
-        query = """SELECT min(low) = max(high) AND (SELECT min($owner) < max($owner) FROM $cells)
+        query = """SELECT min(low) = max(high) AND ($more OR (SELECT min($owner) < max($owner) FROM $cells))
                    FROM spellings WHERE $test"""
-        alone = fill(query, owner=self.cells.owner, cells=table(CELLS), test=evidence)
+        alone = fill(
+            query, more=not self.cells.whole, owner=self.cells.owner, cells=table(CELLS), test=evidence
+        )
         if rows(self.cells.connection, alone)[0][0] and (found := self.first(evidence)):
             raise PolicyError(
                 f"column `{self.name}`, data row {found[1]}: one person's {found[0][:80]!r} makes the column "
@@ -102,17 +138,21 @@ def _like(pattern: str) -> Tree:
     return fill("regexp_full_match(cell, $pattern)", pattern=pattern)
 
 
-def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[str, ...]) -> Tree:
-    """The expression that gives `cell` its type: the policy's, or else text or one of `families`."""
+def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[str, ...]) -> Reading:
+    """The reading that gives `cell` its type: the policy's, or else text or one of `families`."""
     wanted = _stated_family(entry)
     if entry.type == "VARCHAR" or (wanted == "text" and not entry.type):
-        return cell
+        return Reading(_CELL)
     distinct = """CREATE OR REPLACE TEMP TABLE spellings AS
         SELECT $cell AS cell, count(*) AS n, min(rowid) + 1 AS place, min($owner) AS low, max($owner) AS high
         FROM $cells WHERE $cell IS NOT NULL GROUP BY 1"""
     rows(cells.connection, fill(distinct, cell=cell, cells=table(CELLS), owner=cells.owner))
     spellings = _Spellings(cells, name)
     usual, evidence = (wanted, exp.false()) if wanted else _usual_family(spellings, families)
+    if usual != "text":
+        rows(cells.connection, fill("DELETE FROM spellings WHERE $absent", absent=_like(_ABSENT)))
+    elif not entry.type and cells.options and "nulls" not in cells.options.model_fields_set:
+        spellings.refuse_bare_na()
     value = _CELL
     widest: Mapping[str, Tree] = {"BOOLEAN" if usual == "boolean" else "VARCHAR": exp.true()}
     if usual in ("number", "date"):
@@ -125,7 +165,23 @@ def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[
         spellings.refuse(bent(value, source, type_), f"does not fit {type_}", "Correct it, or the `type`")
     if not entry.type:
         spellings.refuse_telling_type(type_, widest[type_] if type_ in wider else evidence)
-    return cast(value, type_).transform(lambda node: cell.copy() if isinstance(node, exp.Column) else node)
+    if type_ == "VARCHAR":
+        return Reading(_CELL, tuple(spellings.unseen))
+    present = exp.not_(_like(_ABSENT))
+    return Reading(
+        fill("CASE WHEN $present THEN $value END", present=present, value=cast(value, type_)),
+        (exp.and_(present, exp.or_(*spellings.unseen)),),
+        spellings.shortcuts.get(type_) or _round_trip(type_),
+    )
+
+
+def _round_trip(type_: str) -> Tree | None:
+    """A cell that is spelt as DuckDB would spell its value needs no closer look."""
+    sizes = {"BIGINT": (1, 18), "DATE": (10, 10), "TIMESTAMP": (19, 19), "BOOLEAN": (4, 5)}
+    if type_ not in sizes:
+        return None
+    template = "CASE WHEN strlen(cell) BETWEEN $least AND $most AND CAST($x AS VARCHAR) = cell THEN $x END"
+    return fill(template, least=sizes[type_][0], most=sizes[type_][1], x=cast(_CELL, type_))
 
 
 def _stated_family(entry: Column) -> str | None:
@@ -145,17 +201,20 @@ def _usual_family(spellings: _Spellings, families: tuple[str, ...]) -> tuple[str
         tests["date"] = exp.or_(tests["date"], exp.and_(stated, exp.not_(tests["number"])))
     counts = spellings.count(tests | {"code": _like(_CODE), "present": exp.not_(_like(_MISSING))})
     usual = max(families, key=counts.__getitem__)
+    if not counts["present"]:
+        spellings.unseen.append(exp.not_(_like(_MISSING)))
     if not counts[usual]:
         return "text", exp.false()
     if counts["code"] or 2 * counts[usual] < counts["present"]:
         return "text", exp.or_(_like(_CODE), exp.not_(tests[usual]))
+    spellings.unseen.append(_like(_CODE))
     return usual, exp.true()
 
 
 def _number(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
-    if not spellings.first(exp.not_(_like(r"[-+]?\d+"))):
-        return _CELL, {"BIGINT": exp.true()}
     stated = spellings.cells.options.decimal if spellings.cells.options else "."
+    if not stated and not spellings.first(exp.not_(_like(r"[-+]?\d+"))):
+        return _CELL, {"BIGINT": exp.true()}
     odd = {mark: exp.not_(_like(_NUMBERS[mark])) for mark in stated or _NUMBERS}
     misfits = spellings.count(dict(odd))
     mark = min(misfits, key=misfits.__getitem__)
@@ -163,15 +222,24 @@ def _number(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
     if not stated and not any(misfits.values()):
         problem = "could have decimals or thousands"
         spellings.refuse(_like(".*[.,].*"), problem, "Write it plainly", "`decimal` to '.' or ','")
+    else:
+        pointed = _CELL if mark == "." else fill("replace(cell, ',', '.')")
+        usual = _like(rf"-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?")
+        spellings.shortcuts["DOUBLE"] = fill(
+            "CASE WHEN $usual THEN $x END", usual=usual, x=cast(pointed, "DOUBLE")
+        )
     # translate() drops the characters that it has no replacement for.
     marks = mark + _MINUS + ".,".replace(mark, "") + "\xa0" + _THIN
     plain = fill("translate(cell, $marks, '.-')", marks=marks)
     return plain, {"DOUBLE": _like(f".*[{mark}eE].*"), "BIGINT": exp.true()}
 
 
-def _parsed(spelling: str) -> Tree:
-    timed = re.search("%-?[HIT]", spelling)
-    formats = [spelling] if timed else [spelling + clock for clock in _CLOCK_FORMATS]
+def _timed(spelling: str) -> bool:
+    return bool(re.search("%-?[HIT]", spelling))
+
+
+def _parsed(spelling: str, clocks: tuple[str, ...] = _CLOCK_FORMATS) -> Tree:
+    formats = [spelling] if _timed(spelling) else [spelling + clock for clock in clocks]
     moment = exp.Anonymous(this="try_strptime", expressions=[_CELL.copy(), exp.convert(formats)])
     # %Y would read the 24 of 01/02/24 as a year of antiquity.
     return fill("CASE WHEN year($moment) >= 1000 THEN $moment END", moment=moment)
@@ -202,4 +270,8 @@ def _date_format(spellings: _Spellings, iso: Tree) -> Tree:
         spellings.refuse(
             differing, f"could be read as {best} or {rival}", fix, "`date_format` to one of them"
         )
+    if not rivals and best != "ISO":
+        spellings.shortcuts["TIMESTAMP"] = cast(readings[best], "TIMESTAMP")
+        if not _timed(best):
+            spellings.shortcuts["DATE"] = cast(_parsed(best, ("",)), "DATE")
     return readings[best]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 from duckdb import DuckDBPyConnection
+from sqlglot import exp
 
 from privsql.engines.connection import attach, connect
 from privsql.engines.trees import Tree, create, table
@@ -48,6 +49,17 @@ class Store:
 
         `read` gets a connection, which is its own unless `on` is given, and the name of a scratch file.
         """
+        return self.fill(
+            facts, lambda link, scratch, target: create(link, "TABLE", target, read(link, scratch)), on
+        )
+
+    def fill(
+        self,
+        facts: object,
+        write: Callable[[DuckDBPyConnection, Path, exp.Table], None],
+        on: DuckDBPyConnection | None = None,
+    ) -> Path:
+        """As `copy`, where `write` is also given the table's name, and creates it."""
         path = self._copies / f"{digest(duckdb.__version__, facts)}.duckdb"
         self._used.add(path)
         if path.exists():
@@ -58,7 +70,7 @@ class Store:
         try:
             with on.cursor() if on else connect(self.spill) as connection:
                 attach(connection, work / "copy.duckdb", "__copy", read_only=False)
-                create(connection, "TABLE", table(COPIED, "__copy"), read(connection, work / "scratch"))
+                write(connection, work / "scratch", table(COPIED, "__copy"))
                 connection.execute("CHECKPOINT __copy")
                 if on:
                     connection.execute("DETACH __copy")

@@ -16,11 +16,13 @@ _FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "data": "csv", "tab": "csv
     "jsonl": "json",
     "ndjson": "json",
     "json": "json",
+    "xlsx": "xlsx",
+    "xlsm": "xlsx",
 }
 
 
 class Csv(Model):
-    """How a CSV file is written, where the file itself does not settle it."""
+    """How a CSV file or a sheet is written, where the file itself does not settle it."""
 
     delimiter: Text | None = None
     header: Flag | None = None
@@ -35,12 +37,18 @@ class Csv(Model):
 class FileKeys(Model):
     file: Path | None = None
     from_: Text | None = Field(None, alias="from")
+    sheet: Text | None = None
     csv: Csv | None = None
 
 
 def file_format(table: FileKeys) -> str | None:
-    """ "csv", "parquet" or "json", by the file's ending. A `csv` block vouches for any other ending."""
-    return _FORMATS.get(_ending(table.file), "csv" if table.csv else None) if table.file else None
+    """By the file's ending. A `csv` block vouches for an unknown one."""
+    return format_of(table.file) or ("csv" if table.csv else None) if table.file else None
+
+
+def format_of(path: Path) -> str | None:
+    """One of csv, parquet, json and xlsx."""
+    return _FORMATS.get(_ending(path))
 
 
 def _ending(path: Path) -> str:
@@ -50,13 +58,15 @@ def _ending(path: Path) -> str:
 def file_faults(table: FileKeys) -> Iterator[Fault]:
     if table.file and table.from_:
         yield ("from",), "a table comes from a `file` or `from` the source. Remove one of them."
-    if table.file and _ending(table.file) in ("xlsx", "xlsm", "xls", "ods"):
-        yield ("file",), "spreadsheets are not supported yet. Save the sheet as CSV (UTF-8)."
+    if table.file and _ending(table.file) in ("xls", "xlsb", "ods", "numbers"):
+        yield ("file",), "this kind of spreadsheet cannot be read. Save it as .xlsx, or as CSV (UTF-8)."
     elif table.file and not file_format(table):
-        endings = "expected .csv, .tsv, .parquet or .jsonl"
+        endings = "expected .csv, .tsv, .parquet, .jsonl or .xlsx"
         yield ("file",), f"{endings}. Add `csv: {{}}` for a CSV of another name; a DuckDB file is a `source`."
-    if table.csv and file_format(table) != "csv":
-        yield ("csv",), "this applies only where `file` is a CSV. Remove it."
+    if table.sheet and file_format(table) != "xlsx":
+        yield ("sheet",), "this applies only where `file` is a workbook. Remove it."
+    if table.csv and file_format(table) not in ("csv", "xlsx"):
+        yield ("csv",), "this applies only where `file` is a CSV or a workbook. Remove it."
     elif table.csv:
         yield from under(("csv",), _csv(table.csv))
 
