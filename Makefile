@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-scripts generated soak superset
+.PHONY: demo test lint bench bench-scripts schema generated soak superset
 
 demo: .venv/.runtime
 	@$(BIN)/privsql demo
@@ -19,7 +19,11 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-scripts: .venv/.dev
-	@for name in samplers views proxy; do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
+	@for name in samplers views proxy large_csv; do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+
+# After a change to the policy's model.
+schema: .venv/.runtime
+	$(BIN)/privsql schema > policies/policy.schema.json
 
 # Ten thousand random queries against plain DuckDB and on neighbouring tables: about 40 minutes.
 generated: .venv/.dev

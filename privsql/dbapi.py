@@ -1,4 +1,4 @@
-"""The Python interface: PEP 249, with `df()`, `arrow()` and `notices` beside it."""
+"""The Python interface: PEP 249, with `df()`, `arrow()`, `plot()` and `notices` beside it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from privsql.display import notebook
+from privsql.display.margins import Shown, selected_margins, with_margins
 from privsql.engines.duckdb import DuckDBEngine
 from privsql.errors import InterfaceError, NotSupportedError, ProgrammingError
 from privsql.gateway import Result, Session, check_analyst
@@ -81,6 +83,11 @@ class Connection(_Closing):
         with self._lock:
             return self._open_session().execute(sql, parameters)
 
+    def _with_margins(self, sql: str, parameters: Sequence[object], result: Result) -> Shown:
+        # Under the lock, so that no SET comes between finding that the margins are free and reading them.
+        with self._lock:
+            return with_margins(self._open_session().execute, sql, parameters, result)
+
     def _open_session(self) -> Session:
         if self._session is None:
             raise InterfaceError("The connection is closed. Open a new one.")
@@ -98,6 +105,7 @@ class Cursor(_Closing):
         self._result = result if result and result.columns is not None else None
         self._ahead: deque[Row] = deque()
         self._fetched = 0
+        self._shown: Shown | None = None
         self.notices: list[str] = list(result.notices) if result else []
         """What the last statement cost, and why any groups or cells are missing."""
 
@@ -121,7 +129,8 @@ class Cursor(_Closing):
             raise ProgrammingError(f"The statement must be a str, not {type(sql).__name__}.")
         if isinstance(parameters, str | bytes | Mapping | Set) or not isinstance(parameters, Iterable | None):
             raise ProgrammingError("Pass the parameters as a list or a tuple, one for each ?.")
-        self._start(self.connection._run(sql, () if parameters is None else list(parameters)))
+        self._sql, self._parameters = sql, [] if parameters is None else list(parameters)
+        self._start(self.connection._run(sql, self._parameters))
         return self
 
     def executemany(self, sql: str, parameters: Iterable[Sequence[object]]) -> None:
@@ -168,6 +177,24 @@ class Cursor(_Closing):
         frame = data_frame(result.rows.slice(self._fetched), result.columns or ())
         self.arrow()  # only now, so that rows which do not convert can be fetched another way
         return frame
+
+    def shown(self, add_margins: bool = True) -> Shown:
+        """All the rows, fetched or not, and which columns are margins. Adding them costs nothing."""
+        result = self._current()
+        if not add_margins:
+            columns = result.columns or ()
+            return Shown(result.rows, columns, selected_margins(self._sql, len(columns), self._parameters))
+        self._shown = self._shown or self.connection._with_margins(self._sql, self._parameters, result)
+        return self._shown
+
+    def plot(self, x: str | None = None, y: str | None = None, *, ax: Any = None) -> Any:
+        """Draw `y` by `x` with error bars, and return the matplotlib axes. By default the first estimate and key."""
+        return notebook.plot(self.shown(), x, y, ax)
+
+    def _repr_html_(self) -> str | None:
+        if self._closed or self.connection._session is None:
+            return None
+        return notebook.html(self.shown(), self.notices) if self._result else ""
 
     def setinputsizes(self, sizes: object) -> None:
         """Required by PEP 249, which lets it do nothing."""

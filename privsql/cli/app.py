@@ -4,18 +4,23 @@ from typing import Annotated
 
 import typer
 
+from privsql.cli.assess import assess
 from privsql.cli.budget import budget
+from privsql.cli.check import check
 from privsql.cli.demo import demo
+from privsql.cli.init import init
 from privsql.cli.password import password
 from privsql.cli.publish import publish
 from privsql.cli.query import query
+from privsql.cli.schema import schema
 from privsql.cli.serve import serve
+from privsql.cli.shell import shell
 from privsql.cli.terminal import write
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, query, publish, budget, password, serve):
+for command in (demo, init, check, query, shell, publish, assess, budget, password, serve, schema):
     app.command()(command)
 
 
@@ -35,5 +40,5 @@ def _privsql(
 ) -> None:
     """A SQL privacy layer: one policy file, ordinary SQL, private answers, budgets kept.
 
-    New here? Run `privsql demo`.
+    New here? Run `privsql demo`, or `privsql init` on your own files.
     """

@@ -1,23 +1,19 @@
 """A result as lines of an aligned table, CSV or JSON."""
 
 import json
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from decimal import ROUND_UP, Context, Decimal
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 from rich.cells import cell_len
 
 from privsql.cli.options import Format
 from privsql.cli.terminal import UNPRINTABLE, printable
+from privsql.display.margins import Margins, Shown, cells
 from privsql.engines.public import Columns
 from privsql.gateway import Result
 from privsql.results import json_rows, text_rows
 from privsql.sql import types
-
-Margins = Mapping[int, int | None]
-"""For each column of margins, the column of its estimates, if the result has one."""
 
 _WIDEST = 72
 """A longer cell is shown whole, but does not widen its column."""
@@ -43,19 +39,13 @@ def listing(format_: Format, columns: Columns, rows: Sequence[Sequence[object]])
 
 
 def _table(table: pa.Table, columns: Columns, margins: Margins) -> Iterator[str]:
-    names = [name for name, _ in columns]
-    rows = [list(row) for row in text_rows(table, columns)]
-    for at, of in margins.items():
-        if of == at - 1 and names[at].startswith("margin("):
-            names[at] = "margin"
-        for row in rows:
-            _round_to_margin(row, at, of if of is not None and columns[of][1] in types.FLOATS else None)
+    names, rows = cells(Shown(table, columns, margins))
     header = [printable(name) for name in names]
     body = [["NULL" if cell is None else printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(header, *body, strict=True)]
     to_right = [types.is_number(type_) for _, type_ in columns]
-    for cells in (header, ["─" * width for width in widths], *body):
-        yield "  ".join(map(_pad, cells, widths, to_right)).rstrip(" ")
+    for texts in (header, ["─" * width for width in widths], *body):
+        yield "  ".join(map(_pad, texts, widths, to_right)).rstrip(" ")
     if not rows:
         yield "(no rows)"
 
@@ -63,19 +53,6 @@ def _table(table: pa.Table, columns: Columns, margins: Margins) -> Iterator[str]
 def _pad(cell: str, width: int, to_right: bool) -> str:
     gap = " " * (width - cell_len(cell))
     return gap + cell if to_right else cell + gap
-
-
-def _round_to_margin(row: list[str | None], at: int, of: int | None) -> None:
-    """The margin to two digits, upward, and its estimate to the same place."""
-    margin, estimate = row[at], None if of is None else row[of]
-    if margin is None or not math.isfinite(float(margin)):
-        return
-    exact = Decimal(margin)
-    rounded = Context(prec=max(2, exact.adjusted() + 1), rounding=ROUND_UP).plus(exact)
-    places = max(0, 1 - rounded.adjusted()) if rounded else 0
-    row[at] = f"± {rounded:.{places}f}" if places <= 6 else f"± {rounded:.1e}"
-    if of is not None and estimate is not None and rounded and places <= 12:
-        row[of] = f"{float(estimate):z.{places}f}"
 
 
 def _csv(table: pa.Table, columns: Columns) -> Iterator[str]:

@@ -32,14 +32,17 @@ _EXAMPLES = {
 }
 _NOT_BUILT = {
     "time": "budgets by period are not supported yet. Remove `time`; the ordinary budget then applies.",
-    "t": "t-closeness is not supported yet. Remove `t`, and use `l` to keep sensitive values diverse.",
     "epsilon": "a table has no epsilon: set it for each analyst. (`perturb` is not supported yet.)",
 }
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The policy in a YAML file, checked in itself. Its data is checked when an engine opens it."""
-    data, origin = read_document(Path(path))
+    return build_policy(*read_document(Path(path)))
+
+
+def build_policy(data: object, origin: Origin) -> Policy:
+    """The same from plain data, which it uses up."""
     if not isinstance(data, dict):
         raise origin.error([((), "a policy is a mapping with the keys version, state, analysts and tables.")])
     if data.get("version", 1) != 1 or data.get("version") is True:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from privsql.policy.anonymize import AnonymizeKeys, anonymize_faults
+from privsql.policy.anonymize import AnonymizeColumnKeys, AnonymizeKeys, anonymize_faults
 from privsql.policy.faults import Fault, KeyPath, suggest, under
 from privsql.policy.files import file_faults
 from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Generalize, Policy, Proxy, Table
@@ -95,12 +95,13 @@ def _table(table: Table) -> Iterator[Fault]:
 
 def _column(table: Table, name: str, column: Column) -> Iterator[Fault]:
     if column.hidden:
-        for key in ("bounds", "clamp", "values", "other", "generalize", "kind", "hierarchy"):
+        for key in ("bounds", "clamp", "values", "other", "generalize", *AnonymizeColumnKeys.model_fields):
             if key in column.model_fields_set:
                 yield (key,), "this has no effect on a hidden column. Remove it, or remove `hidden`."
         return
-    if table.protection != "anonymize" and column.kind:
-        yield ("kind",), "this needs `protection: anonymize`. Remove it, or change the protection."
+    if table.protection != "anonymize":
+        for key in column.model_fields_set & AnonymizeColumnKeys.model_fields.keys() - {"hierarchy"}:
+            yield (key,), "this needs `protection: anonymize`. Remove it, or change the protection."
     if table.protection == "anonymize" and not column.kind:
         yield (), "say `kind: quasi` (others could know it), `kind: sensitive` or `hidden: true`."
     if column.kind == "sensitive" and (name,) in (table.unit, table.key):

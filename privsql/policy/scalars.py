@@ -16,8 +16,8 @@ INTEGER_TYPES = (
     *("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"),
 )
 TIMESTAMPTZ = "TIMESTAMP WITH TIME ZONE"
-_TYPES = (*INTEGER_TYPES, "FLOAT", "DOUBLE", "BOOLEAN", "VARCHAR", "UUID", "DATE", "TIME", "TIMESTAMP")
-_TYPE_SPELLINGS = {name: name for name in (*_TYPES, TIMESTAMPTZ, "INTERVAL", "BLOB")} | {
+TYPES = (*INTEGER_TYPES, "FLOAT", "DOUBLE", "BOOLEAN", "VARCHAR", "UUID", "DATE", "TIME", "TIMESTAMP")
+_TYPE_SPELLINGS = {name: name for name in (*TYPES, TIMESTAMPTZ, "INTERVAL", "BLOB")} | {
     "INT": "INTEGER",
     "REAL": "FLOAT",
     "DOUBLE PRECISION": "DOUBLE",
@@ -145,7 +145,7 @@ def type_name(given: object) -> str:
             raise ValueError('a decimal needs its digits (38 at most) and its places: "DECIMAL(12,2)".')
         return f"DECIMAL({int(sizes[1])},{int(sizes[2])})"
     if name not in _TYPE_SPELLINGS:
-        raise ValueError(f"{show(given)} is not a type. {suggest(name, (*_TYPES, 'DECIMAL(12,2)'), 'types')}")
+        raise ValueError(f"{show(given)} is not a type. {suggest(name, (*TYPES, 'DECIMAL(12,2)'), 'types')}")
     return _TYPE_SPELLINGS[name]
 
 
