@@ -1,8 +1,9 @@
 """Print the loss and the CPU time of publishing, from reading the rows to storing the verified copy.
 
-Usage: python benchmarks/views.py [ADULT_FOLDER] [--rows N ...]
+Usage: python -m benchmarks.views [ADULT_FOLDER] [--rows N ...]
 
 ADULT_FOLDER holds adult.csv and hierarchies/, as ARX distributes them. The large tables are generated.
+anjana is installed in an environment of its own; its time is that of its one call.
 """
 
 import argparse
@@ -12,15 +13,22 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.views_peers import anjana
 from privsql.engines.duckdb import DuckDBEngine
 from privsql.policy import load_policy
 from privsql.views import publish_views
+from privsql.views.methods import METHODS
 
 ANALYSTS = {"alice": {"budget": {"epsilon": 1}, "role": "research"}}
+BANDS = [5, 10, 20]
+BY_LEVEL = ("lattice", "hybrid", "risk_utility")
+"""The methods that choose among a column's levels, and so get bands for age, as anjana does."""
+KINDS = ("value lists", "hierarchies")
 CATEGORIES = {
     "sex": 2,
     "race": 5,
@@ -45,7 +53,12 @@ def measure(label, entry, frame=None):
             copies = publish_views(policy, engine)
             seconds = time.process_time() - start
     last = copies[-1]
-    print(f"{label:58}{last.loss:8.2%}{last.classes:10,}{last.suppressed_rows:12,}{seconds:8.2f}", flush=True)
+    show(label, last.loss, last.classes, last.suppressed_rows, seconds)
+    return seconds
+
+
+def show(label, loss, classes, suppressed, seconds):
+    print(f"{label:58}{loss:8.2%}{classes:10,}{suppressed:12,}{seconds:8.2f}", flush=True)
 
 
 def columns(hierarchies=None):
@@ -66,6 +79,37 @@ def census(rows):
     return pa.table(table | {"salary-class": random.random(rows) < 0.25})
 
 
+def adult_entry(adult, method="local", hierarchies=False, **criteria):
+    described = columns(adult / "hierarchies" if hierarchies else None)
+    if hierarchies and method in BY_LEVEL:
+        described["age"]["bands"] = BANDS
+    return {
+        "file": str(adult / "adult.csv"),
+        "k": 10,
+        "l": 1,
+        "method": method,
+        "columns": described,
+    } | criteria
+
+
+def against_anjana(adult):
+    """Takes turns, so that drift hits both alike."""
+    ours, theirs = [], []
+    for _ in range(3):
+        theirs.append(anjana(adult, 10, BANDS))
+        show("Adult, k = 10: anjana", *theirs[-1])
+        ours.append(measure("Adult, k = 10: local, hierarchies", adult_entry(adult, hierarchies=True)))
+    peer = median(run[-1] for run in theirs)
+    slowest = max(
+        measure(f"Adult, k = 10: {method}, {KINDS[hierarchies]}", adult_entry(adult, method, hierarchies))
+        for method in METHODS
+        for hierarchies in (False, True)
+    )
+    print(
+        f"local is {peer / median(ours):.1f}x as fast as anjana; the slowest takes {slowest / peer:.2f}x its time"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("adult", nargs="?", type=Path)
@@ -73,21 +117,20 @@ def main():
     arguments = parser.parse_args()
     print(f"{'':58}{'loss':>8}{'classes':>10}{'suppressed':>12}{'CPU s':>8}")
     if adult := arguments.adult and arguments.adult.resolve():
-        for hierarchies in (None, adult / "hierarchies"):
-            for k, diversity in ((5, 1), (10, 1), (10, 2), (50, 1), ({"default": 50, "research": 10}, 1)):
-                entry = {"file": str(adult / "adult.csv"), "k": k, "l": diversity}
-                size = k if isinstance(k, int) else "50 from 10"
-                label = (
-                    f"Adult, {'hierarchies' if hierarchies else 'value lists'}, k = {size}, l = {diversity}"
-                )
-                measure(label, entry | {"columns": columns(hierarchies)})
+        against_anjana(adult)
+        for criteria in ({"k": 5}, {"k": 50}, {"l": 2}, {"t": 0.2}):
+            for hierarchies in (False, True):
+                label = f"Adult, {json.dumps(criteria)}: local, {KINDS[hierarchies]}"
+                measure(label, adult_entry(adult, hierarchies=hierarchies, **criteria))
     for rows in arguments.rows:
         frame = census(rows)
         combinations = frame.group_by(["age", *CATEGORIES]).aggregate([]).num_rows
-        for diversity in (1, 2):
-            label = f"{rows:,} rows, {combinations:,} combinations, k = 10, l = {diversity}"
-            measure(label, {"k": 10, "l": diversity, "columns": columns()}, frame)
-    print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
+        measure(
+            f"{rows:,} rows, {combinations:,} combinations, k = 10",
+            {"k": 10, "l": 1, "columns": columns()},
+            frame,
+        )
+        print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         TimestampFromTicks,
         connect,
     )
-    from privsql.steward import publish
+    from privsql.steward import assessment, publish
 
 apilevel = "2.0"
 paramstyle = "qmark"
@@ -72,6 +72,7 @@ __all__ = [
     "TimestampFromTicks",
     "Warning",
     "apilevel",
+    "assessment",
     "connect",
     "paramstyle",
     "publish",
@@ -83,4 +84,6 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that `privsql --help` imports no database library.
     if name not in __all__:
         raise AttributeError(f"module 'privsql' has no attribute {name!r}")
-    return getattr(import_module("privsql.steward" if name == "publish" else "privsql.dbapi"), name)
+    return getattr(
+        import_module("privsql.steward" if name in ("assessment", "publish") else "privsql.dbapi"), name
+    )

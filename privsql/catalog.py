@@ -9,6 +9,7 @@ from privsql.engines.public import Columns, Contents
 from privsql.policy import Column, Policy, Table
 from privsql.sql.check import unknown_table
 from privsql.views import open_view, view_schema, view_version
+from privsql.views.entry import k_of
 
 Listing = tuple[Columns, list[list[str]]]
 
@@ -53,11 +54,9 @@ class Catalog:
         if entry.protection == "public":
             return "any SQL, free"
         if entry.protection == "anonymize":
-            k = (
-                entry.k.get(self.role or "default", entry.k["default"])
-                if isinstance(entry.k, dict)
-                else entry.k
-            )
+            k = k_of(entry, self.role)
+            if entry.method == "ring":
+                return f"rows generalized so that each could be any of {k} people; any SQL, free"
             return f"rows generalized into classes of at least {k} people; any SQL, free"
         least = f"; no group under {entry.min_group_size} people" if entry.min_group_size > 1 else ""
         return f"aggregates with noise, paid from your budget{least}"

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
 
+from privsql.assess import Report
 from privsql.budget import Ledger
 from privsql.engines.duckdb import DuckDBEngine
 from privsql.policy import load_policy
-from privsql.views import Published, publish_views
+from privsql.views import Progress, Published, publish_views, silent
+from privsql.views.publish import view_names
 
 
 def publish(
@@ -16,11 +18,12 @@ def publish(
     *,
     replace: bool = False,
     tables: Mapping[str, object] | None = None,
+    progress: Progress = silent,
 ) -> list[Published]:
     """Build the policy's views, or one of them. A copy that exists is kept unless `replace` is set."""
     loaded = load_policy(policy)
     with closing(Ledger(loaded)) as ledger, closing(DuckDBEngine(loaded, tables)) as engine:
-        copies = publish_views(loaded, engine, table, replace=replace)
+        copies = publish_views(loaded, engine, table, replace=replace, progress=progress)
         for copy in copies:
             if copy.status != "kept":
                 ledger.note(
@@ -28,3 +31,24 @@ def publish(
                     detail=f"{copy.table} at k = {copy.k}: {copy.rows:,} rows in {copy.classes:,} classes",
                 )
     return copies
+
+
+def assessment(
+    policy: str | PathLike[str],
+    table: str | None = None,
+    *,
+    role: str | None = None,
+    compare: bool = False,
+    tables: Mapping[str, object] | None = None,
+    progress: Progress = silent,
+) -> list[Report]:
+    """The risk and utility of each view, measured on a trial copy. Nothing is published."""
+    # Imported here, so that keeping a published copy does not wait for the methods to load.
+    from privsql.assess.sections import assess
+    from privsql.assess.trial import make_trial
+
+    loaded = load_policy(policy)
+    return [
+        assess(make_trial(loaded, name, role, tables or {}, progress), compare=compare)
+        for name in view_names(loaded, table)
+    ]

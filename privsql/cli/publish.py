@@ -1,11 +1,16 @@
 """`privsql publish`."""
 
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from privsql.cli.options import Format, FormatOption, PolicyArgument
-from privsql.cli.terminal import say, write
+from privsql.cli.terminal import printable, say, write
 
 _COLUMNS = (
     *(("table", "VARCHAR"), ("status", "VARCHAR"), ("roles", "VARCHAR"), ("k", "BIGINT")),
@@ -15,6 +20,26 @@ _NOTICES = {
     "kept": "A copy that is published already is kept, even if the data has changed. --replace builds anew.",
     "replaced": "Whoever saved the old copy can intersect it with the new one, and learn more than from either.",
 }
+_BAR = 24
+_QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """One line on a terminal, once the work has taken a second. Rich's would leave Ctrl-C no cursor."""
+    due, wipe = time.monotonic() + _QUIET_SECONDS, "\r\x1b[K" * sys.stderr.isatty()
+
+    def show(task: str, done: float) -> None:
+        nonlocal due
+        if wipe and time.monotonic() >= due:
+            due = time.monotonic() + 0.1
+            line = f"{'━' * round(done * _BAR):·<{_BAR}} {done:4.0%}  {printable(task)}"
+            print(wipe + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print(wipe, end="", file=sys.stderr, flush=True)
 
 
 def publish(
@@ -29,7 +54,8 @@ def publish(
     from privsql import steward
     from privsql.cli.formats import listing
 
-    copies = steward.publish(policy, table, replace=replace)
+    with progress_bar() as progress:
+        copies = steward.publish(policy, table, replace=replace, progress=progress)
     rows = [
         (c.table, c.status, ", ".join(c.roles), c.k, c.rows, c.classes, c.suppressed_rows, round(c.loss, 4))
         for c in copies

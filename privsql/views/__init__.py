@@ -1,7 +1,16 @@
 """Published views: anonymized tables that are computed once, verified, shuffled and stored."""
 
 from privsql.views.entry import view_schema
-from privsql.views.publish import Published, publish_views
+from privsql.views.publish import Progress, Published, publish_views, silent
 from privsql.views.serve import View, open_view, view_version
 
-__all__ = ["Published", "View", "open_view", "publish_views", "view_schema", "view_version"]
+__all__ = [
+    "Progress",
+    "Published",
+    "View",
+    "open_view",
+    "publish_views",
+    "silent",
+    "view_schema",
+    "view_version",
+]

@@ -1,17 +1,32 @@
 """What every class must satisfy, in the forms in which a method asks.
 
-A method groups *items*. An item is a row of the source or, when a finer copy is coarsened, one whole class
-of that copy. Both criteria are monotone: adding items to a class never breaks them.
+A method groups *items*. An item is some rows that look alike: of the source or, when a finer copy is
+coarsened, one whole class of that copy. The union of sound classes is sound. Adding other items never breaks
+k or distinct l, but it can break entropy l, recursive l and t, which depend on shares.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
+from privsql.views.diversity import Tally, distance, distribution, entropy, is_recursive, tally, variety
 from privsql.views.groups import Array, Groups
+
+
+@dataclass(frozen=True)
+class Sensitive:
+    name: str
+    values: Array
+    """For each row, its value's rank; -1 for NULL."""
+    ordered: bool
+
+    @cached_property
+    def shares(self) -> Array:
+        return distribution(self.values)
 
 
 @dataclass(frozen=True)
@@ -24,8 +39,18 @@ class Criteria:
     """Each item's rows."""
     persons: Array | None
     """A number for each row's person; None where everybody has one row."""
-    sensitive: tuple[Array, ...]
-    """For each column that must be diverse, a number for each row's value; -1 for NULL."""
+    sensitive: tuple[Sensitive, ...]
+    """The columns that l or t apply to."""
+    diversity: str = "distinct"
+    c: Fraction = Fraction(1)
+    t: Fraction | None = None
+
+    @cached_property
+    def monotone(self) -> "Criteria":
+        """Those of the criteria that no added item can break; these very criteria, if that is all of them."""
+        if self.diversity == "distinct" and self.t is None:
+            return self
+        return replace(self, diversity="distinct", t=None, sensitive=self.sensitive if self.l > 1 else ())
 
     def reach(self, items: Array) -> Array:
         """For each position in `items`, the first one such that the items from here to there hold k people
@@ -36,30 +61,54 @@ class Criteria:
             last = np.minimum(np.arange(count) + self.k - 1, count)
         else:
             last = _reach(self.persons[rows.members], self.k)
-        for values in self.sensitive:
-            last = np.maximum(last, _reach(values[rows.members], self.l))
+        for column in self.monotone.sensitive:
+            last = np.maximum(last, _reach(column.values[rows.members], self.l))
         if count == len(items):
             return last
         return np.append(rows.spread(np.arange(len(items))), len(items))[last[rows.starts]]
 
+    def people(self, classes: Groups) -> Array:
+        if self.persons is None:
+            return classes.reduce(np.add, self.items.sizes)
+        rows = self._rows(classes.members)
+        return variety(tally(rows.spread(classes.owners), self.persons[rows.members], len(classes.sizes)))
+
     def holds(self, classes: Groups) -> Array:
         """Whether each of these groups of items may be published."""
-        rows = self._rows(classes.members)
-        owner = rows.spread(classes.spread(np.arange(len(classes.sizes))))
-        count = len(classes.sizes)
-        persons = rows.members if self.persons is None else self.persons[rows.members]
-        heads = np.bincount(owner, minlength=count)
-        people = heads if self.persons is None else _count_distinct(owner, persons, count)
+        people = self.people(classes)
         good: Array = people >= self.k
+        if not self.sensitive:
+            return good
+        classes, people = classes.where(good), people[good]
+        rows, heads = self._rows(classes.members), classes.reduce(np.add, self.items.sizes)
+        owner, ends = rows.spread(classes.owners), np.cumsum(heads)
+        sound = np.ones(len(people), bool)
         for column in self.sensitive:
-            values = column[rows.members]
-            good &= _count_distinct(owner, values, count) >= self.l
-            bounds = list(pairwise([0, *np.cumsum(heads).tolist()]))
-            for number in np.flatnonzero(good & (people < heads)):
-                part = slice(*bounds[number])
-                pairs = zip(persons[part].tolist(), values[part].tolist(), strict=True)
-                good[number] = is_diverse((pair for pair in pairs if pair[1] >= 0), self.l)
+            values = column.values[rows.members]
+            sound &= self.is_varied(tally(owner, values, len(people)), column)
+            if self.l > 1 and self.persons is not None:
+                for number in np.flatnonzero(sound & (people < heads)):
+                    part = slice(ends[number] - heads[number], ends[number])
+                    pairs = zip(self.persons[rows.members[part]].tolist(), values[part].tolist(), strict=True)
+                    sound[number] = is_diverse((pair for pair in pairs if pair[1] >= 0), self.l)
+        good[good.copy()] = sound
         return good
+
+    def is_varied(self, counted: Tally, column: Sensitive, rounding: float = 1e-12) -> Array:
+        """Whether each class's rows meet l and t in this column, whoever's they are."""
+        good: Array = variety(counted) >= (self.l if self.l > 1 else 0)
+        if self.diversity == "entropy":
+            good &= entropy(counted) >= np.log(self.l) - rounding
+        if self.diversity == "recursive":
+            good &= is_recursive(counted, self.c, self.l)
+        if self.t is not None:
+            good &= distance(counted, column.shares, ordered=column.ordered) <= float(self.t) + rounding
+        return good
+
+    def may_keep_only(self, items: Array) -> bool:
+        """Whether the allowance covers all other items."""
+        lost = np.delete(np.arange(len(self.items.sizes)), items)
+        return not len(lost) or int(self.people(Groups(lost, np.array([len(lost)])))[0]) <= self.allowance
 
     def suppressible(self, items: Array) -> int:
         """How many of these items, taken from the front, the allowance covers."""
@@ -97,12 +146,6 @@ def is_diverse(pairs: Iterable[tuple[int, int]], needed: int) -> bool:
         return False
 
     return any(assign(value, set()) and len(matched) >= needed for value in holders)
-
-
-def _count_distinct(owner: Array, values: Array, count: int) -> Array:
-    known = values >= 0
-    pairs = np.sort(owner[known] << 32 | values[known])
-    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] >> 32, minlength=count)
 
 
 def _reach(values: Array, needed: int) -> Array:

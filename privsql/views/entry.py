@@ -5,16 +5,23 @@ import json
 import re
 from typing import Literal
 
-from privsql.engines.protocol import Engine
+from privsql.engines.protocol import Engine, Schema
+from privsql.policy.anonymize import PREDICTING
 from privsql.policy.model import Policy, Table
 
 Family = Literal["ordered", "boolean", "text"]
 
+NUMBERS = r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)"
+_DATES = r"DATE|TIMESTAMP( WITH TIME ZONE)?"
 _FAMILIES: dict[Family, str] = {
-    "ordered": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)"
-    r"|DATE|TIME|TIMESTAMP( WITH TIME ZONE)?",
+    "ordered": f"{NUMBERS}|{_DATES}|TIME",
     "boolean": r"BOOLEAN",
     "text": r"VARCHAR|UUID",
+}
+_LEVELS = {
+    "bands": (NUMBERS, "numbers"),
+    "periods": (_DATES, "dates"),
+    "prefixes": (_FAMILIES["text"], "text"),
 }
 
 
@@ -32,8 +39,22 @@ def k_by_role(entry: Table) -> dict[str, int]:
     return entry.k if isinstance(entry.k, dict) else {"default": entry.k}
 
 
+def k_of(entry: Table, role: str | None) -> int:
+    by_role = k_by_role(entry)
+    return by_role.get(role or "default", by_role["default"])
+
+
 def sensitive_columns(entry: Table) -> list[str]:
     return [name for name, column in entry.columns.items() if column.kind == "sensitive"]
+
+
+def quasi_columns(entry: Table, schema: Schema) -> dict[str, str]:
+    return {name: type_ for name, type_ in schema.items() if entry.column(name).kind == "quasi"}
+
+
+def label_column(entry: Table) -> str | None:
+    """The column to keep predictable."""
+    return entry.label or next(iter(sensitive_columns(entry)), None)
 
 
 def diversity(entry: Table) -> int:
@@ -55,6 +76,9 @@ def view_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]:
             )
         if kind == "boolean" and column.hierarchy:
             raise policy.error((*at, "hierarchy"), "a boolean has no levels to choose from. Remove this.")
+        for key, (types, what) in _LEVELS.items():
+            if getattr(column, key) and not re.fullmatch(types, type_):
+                raise policy.error((*at, key), f"this is for {what}, not {type_}. Remove it, or set `type`.")
         schema[name] = "VARCHAR" if kind == "text" else type_
         if kind == "ordered" and column.kind == "quasi":
             for bound in range_columns(name):
@@ -77,6 +101,7 @@ def fingerprint(policy: Policy, table: str) -> str:
     entry = policy.tables[table]
     facts = entry.model_dump(exclude_defaults=True, exclude={"k", "roles", "columns"})
     facts |= {"l": diversity(entry), "file": entry.file and entry.file.name, "columns": {}}
+    facts["label"] = label_column(entry) if entry.method in PREDICTING else None
     for name, column in entry.columns.items():
         if column.hidden:
             continue

@@ -2,8 +2,10 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import pyarrow as pa
@@ -13,6 +15,9 @@ from privsql.policy.faults import suggest
 from privsql.policy.model import Policy
 from privsql.views import store
 from privsql.views.entry import diversity, fingerprint, k_by_role, view_schema
+
+Progress = Callable[[str, float], None]
+"""Told what is being worked on, and what share of it is done."""
 
 _REPLACE = (
     "run `privsql publish --replace`. Whoever saved the old copy can then intersect it with the new one, "
@@ -36,22 +41,37 @@ class Published:
     status: Literal["published", "replaced", "kept"]
 
 
-def publish_views(
-    policy: Policy, engine: Engine, table: str | None = None, *, replace: bool = False
-) -> list[Published]:
-    """Publish one anonymized table, or all of them. After an error nothing has changed."""
+def silent(task: str, done: float) -> None:
+    """The `Progress` that shows nothing."""
+
+
+def view_names(policy: Policy, table: str | None) -> list[str]:
+    """The anonymized table that is named, or else all of them."""
     names = [name for name, entry in policy.tables.items() if entry.protection == "anonymize"]
     if table is not None and table not in names:
         hint = suggest(table, names, "anonymized tables")
         raise policy.error(
             ("tables", table), f"only a table with `protection: anonymize` is published. {hint}"
         )
+    return [table] if table else names
+
+
+def publish_views(
+    policy: Policy,
+    engine: Engine,
+    table: str | None = None,
+    *,
+    replace: bool = False,
+    progress: Progress = silent,
+) -> list[Published]:
+    """Publish one anonymized table, or all of them. After an error nothing has changed."""
+    names = view_names(policy, table)
     while True:  # the loser of a race starts again, and finds the winner's copies
-        stored = {name: store.list_copies(policy.state, name) for name in ([table] if table else names)}
+        stored = {name: store.list_copies(policy.state, name) for name in names}
         changes = {}
         with suppress(store.Superseded):
             for name, copies in stored.items():
-                if added := _missing(policy, engine, name, [] if replace else copies):
+                if added := _missing(policy, engine, name, [] if replace else copies, progress):
                     changes[name] = store.Change(None if replace else copies, added)
             if changes:
                 store.commit(policy.state, changes)
@@ -61,7 +81,7 @@ def publish_views(
 
 
 def _missing(
-    policy: Policy, engine: Engine, table: str, kept: list[store.Copy]
+    policy: Policy, engine: Engine, table: str, kept: list[store.Copy], progress: Progress
 ) -> list[tuple[store.Copy, pa.Table]]:
     """The copies that the policy asks for beyond `kept`, each made from the one before."""
     # Imported here because every connection imports this package, and few of them publish.
@@ -96,7 +116,7 @@ def _missing(
         stage = source_stage(engine.read(table))
     added = []
     for k in wanted:
-        stage = coarsen(policy, table, engine.schema(table), stage, k)
+        stage = coarsen(policy, table, engine.schema(table), stage, k, partial(progress, f"{table}, k = {k}"))
         copy = store.Copy(
             version=secrets.token_hex(16),
             fingerprint=digest,

@@ -8,7 +8,7 @@ import pyarrow as pa
 from privsql.errors import OperationalError, ProgrammingError
 from privsql.policy.model import Policy
 from privsql.views import store
-from privsql.views.entry import fingerprint, k_by_role
+from privsql.views.entry import fingerprint, k_of
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ def _current(policy: Policy, table: str, role: str | None) -> store.Copy:
             f"The policy for {table} is not the one it was published under. The steward must run "
             "`privsql publish --replace`; if that is done already, open a new connection."
         )
-    by_role = k_by_role(entry)
-    k = by_role.get(role or "default", by_role["default"])
+    k = k_of(entry, role)
     for copy in copies:
         if copy.k == k:
             return copy

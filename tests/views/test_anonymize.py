@@ -1,7 +1,8 @@
 """What every published copy must satisfy. A unique sensitive column, `id`, leads back to the true row."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import date, timedelta
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,17 @@ from scipy import sparse, stats
 
 from privsql.errors import PolicyError
 from privsql.views.columns.sets import parse
+from privsql.views.methods import METHODS
 
 TOWNS = {f"t{i}": (f"t{i}", f"county {i // 3}", f"state {i // 9}", "*") for i in range(20)}
 HIERARCHIES = {
     "town": [";".join(line) for line in TOWNS.values()],
     "floor": [f"{floor},band {floor // 4},*" for floor in range(12)],
+}
+GENERATED = {
+    "age": {"bands": [5, 20], "weight": 3},
+    "weight": {"bands": [2.5, 50]},
+    "day": {"periods": ["month", "quarter"]},
 }
 WORDS = ["a|b", "*", "NULL", '"', "", *(f"w{i}" for i in range(90))]
 ADULT = ["sex", "age", "race", "marital-status", "education", "native-country", "workclass", "occupation"]
@@ -41,18 +48,21 @@ def random_table(random, count, people):
     }
 
 
+listed = cache(parse)
+
+
 def covers(row, name, truth):
     label = row[name]
     if name == "town":
         return label in TOWNS.get(truth, (None, "*"))
     if name == "word":
-        return label == "*" or truth in parse(label)
+        return label == "*" or truth in listed(label)
     if name == "smoker":
         return label in (None, truth)
     low, high = row[f"{name}_min"], row[f"{name}_max"]
     if label is None:
         return low is None and high is None
-    return low <= truth <= high and low <= label <= high
+    return truth is not None and low <= truth <= high and low <= label <= high
 
 
 def classes_of(rows):
@@ -70,19 +80,73 @@ def matching(rows):
     return np.count_nonzero(sparse.csgraph.maximum_bipartite_matching(sparse.csr_array(graph)) >= 0)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_criteria_hold_labels_cover_and_copies_nest(steward, seed):
+def check_shares(values, whole, entry):
+    """The definitions of entropy l, recursive l and t, for one class."""
+    counts = sorted(Counter(value for value in values if value).values(), reverse=True)
+    if entry.get("diversity") == "entropy":
+        assert stats.entropy(counts) >= np.log(entry["l"]) - 1e-9
+    if entry.get("diversity") == "recursive":
+        assert counts[0] < entry["c"] * sum(counts[entry["l"] - 1 :])
+    gaps = [abs(values.count(value) / len(values) - whole.count(value) / len(whole)) for value in set(whole)]
+    assert sum(gaps) / 2 <= entry.get("t", 1) + 1e-9
+
+
+def check_matchings(rows, truth, quasi, k):
+    """By maximum flow: each label can send k units to the true rows that it covers, and each row takes k."""
+    count = len(rows)
+    graph = np.zeros((2 * count + 2,) * 2, np.int32)
+    graph[-2, :count] = graph[count:-2, -1] = k
+    for i, row in enumerate(rows):
+        fit = [j for j, other in enumerate(rows) if all(covers(row, n, truth[other["id"]][n]) for n in quasi)]
+        assert len({truth[rows[j]["id"]]["person"] for j in fit}) >= k
+        graph[i, count + np.array(fit)] = 1
+    assert (
+        sparse.csgraph.maximum_flow(sparse.csr_array(graph), 2 * count, 2 * count + 1).flow_value == k * count
+    )
+
+
+SHARES = [{"l": 2, "diversity": "entropy"}, {"l": 2, "diversity": "recursive", "c": 2}, {"l": 1, "t": 0.25}]
+CASES = [
+    *(("local", seed, {}) for seed in range(16)),
+    *(("ring", seed, {"l": 1}) for seed in range(6, 10)),
+    *(
+        (method, 16 + 4 * n + i, {})
+        for n, method in enumerate(METHODS)
+        for i in range(4)
+        if method not in ("local", "ring")
+    ),
+    *(
+        (method, 3 * n + i, SHARES[i])
+        for n, method in enumerate(METHODS)
+        for i in range(3)
+        if method != "ring"
+    ),
+]
+
+
+@pytest.mark.parametrize(("method", "seed", "criteria"), CASES)
+def test_criteria_hold_labels_cover_and_copies_nest(steward, method, seed, criteria):
     random = np.random.default_rng(seed)
     count = int(random.integers(150, 400))
     people = count if seed % 2 else count // 4
     table = random_table(random, count, people)
     truth = pa.table(table).to_pylist()
     quasi = random.permutation(list(table)[2:-1])[: random.integers(1, 8)].tolist()
-    k, diversity, share = int(random.integers(2, 7)), 1 + seed % 3, [0, 0.05][seed // 8]
+    k, share = int(random.integers(2, 7)), 0 if "t" in criteria else [0, 0.05][seed // 2 % 2]
     ks = {"research": k, "default": 2 * k + 1}
     hierarchies = {name: lines for name, lines in HIERARCHIES.items() if name in quasi}
-    entry = {"unit": "person", "k": ks, "l": diversity, "max_suppression": share}
-    reports = steward.define(table, quasi, ["id", "illness"], hierarchies=hierarchies, **entry).publish()
+    entry = {
+        "unit": "person",
+        "k": ks,
+        "l": 1 + seed % 3,
+        "max_suppression": share,
+        "method": method,
+    } | criteria
+    diversity = entry["l"]
+    steward.define(table, quasi, ["id", "illness"], hierarchies=hierarchies, label="illness", **entry)
+    for name in GENERATED.keys() & quasi if seed % 3 == 0 else ():
+        steward.tables["t"]["columns"][name] |= GENERATED[name]
+    reports = steward.edit().publish()
 
     copies = [steward.rows(role) for role in ("research", None)]
     for rows, report in zip(copies, reports, strict=True):
@@ -91,7 +155,10 @@ def test_criteria_hold_labels_cover_and_copies_nest(steward, seed):
         assert len(ids) == len(rows) == report.rows == count - report.suppressed_rows
         assert len({row["person"] for row in truth if row["id"] not in ids}) <= share * people
         assert len(classes_of(rows)) == report.classes
-        for members in classes_of(rows):
+        if method == "ring":
+            check_matchings(rows, truth, quasi, report.k)
+        for members in classes_of(rows) if method != "ring" else ():
+            check_shares([truth[i]["illness"] for i in members], table["illness"].to_pylist(), entry)
             assert len({truth[i]["person"] for i in members}) >= report.k
             assert diversity == 1 or matching([truth[i] for i in members]) >= diversity
         for row in rows:
@@ -100,12 +167,24 @@ def test_criteria_hold_labels_cover_and_copies_nest(steward, seed):
 
     coarse = {i: number for number, members in enumerate(classes_of(copies[1])) for i in members}
     assert coarse.keys() <= {row["id"] for row in copies[0]}
+    if method == "ring":  # it has no classes to keep whole, but no label is narrower than the finer copy's
+        fine = {row["id"]: row for row in copies[0]}
+        ends = [
+            (name, f"{name}_{end}")
+            for name in quasi
+            for end in ("min", "max")
+            if f"{name}_min" in copies[0][0]
+        ]
+        assert all(covers(row, name, fine[row["id"]][end]) for row in copies[1] for name, end in ends)
+        return
     assert all(len({coarse.get(i) for i in members}) == 1 for members in classes_of(copies[0]))
 
 
-def test_order_says_nothing_of_the_source_the_classes_or_a_finer_copy(steward):
+@pytest.mark.parametrize("method", METHODS)
+def test_order_says_nothing_of_the_source_the_classes_or_a_finer_copy(steward, method):
     count = 2000
-    steward.define({"id": range(count), "x": range(count)}, ["x"], ["id"], k={"default": 20, "research": 5})
+    entry = {"k": {"default": 20, "research": 5}, "l": 1, "max_suppression": 0, "method": method}
+    steward.define({"id": range(count), "x": range(count)}, ["x"], ["id"], **entry)
     steward.publish()
     fine, coarse = (steward.view(role).rows["id"].to_numpy() for role in ("research", None))
 
@@ -142,6 +221,12 @@ def test_k_counts_people_and_not_rows(steward):
 def test_an_empty_table_is_a_clear_error(steward):
     with pytest.raises(PolicyError, match="there are 0 in all"):
         steward.define({"x": pa.array([], pa.int64())}, ["x"], k=2).publish()
+
+
+@pytest.mark.parametrize("shares", [{"diversity": "entropy"}, {"diversity": "recursive", "c": 3}])
+def test_a_table_too_uneven_as_a_whole_is_a_clear_error(steward, shares):
+    with pytest.raises(PolicyError, match=r"tables.t.diversity: `s` is too uneven"):
+        steward.define({"x": range(8), "s": list("aaaaaabb")}, ["x"], ["s"], k=2, **shares).publish()
 
 
 @pytest.mark.parametrize(
@@ -184,7 +269,7 @@ def test_the_limit_covers_all_copies_together(steward, share, suppressed):
 
 
 @pytest.mark.parametrize(
-    ("hierarchies", "diversity", "limit"), [(False, 1, 0.042), (True, 1, 0.074), (False, 2, 0.065)]
+    ("hierarchies", "diversity", "limit"), [(False, 1, 0.041), (True, 1, 0.074), (False, 2, 0.065)]
 )
 def test_adult(steward, shared, hierarchies, diversity, limit):
     folder = shared / "data" / "adult"

@@ -1,6 +1,6 @@
 """Labels, on tables small enough to work out by hand."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 
 import duckdb
 import numpy as np
@@ -170,3 +170,40 @@ def test_a_name_clash_is_an_error_unless_the_column_is_hidden(steward):
 def test_a_type_without_labels_is_refused(steward):
     with pytest.raises(PolicyError, match="not BLOB"):
         steward.define({"x": [b"a", b"b"]}, ["x"], k=2).publish()
+
+
+def generated(steward, values, k=2, **levels):
+    columns = {"x": {"kind": "quasi", **levels}}
+    steward.define({"x": values}, [], k=k, max_suppression=0, columns=columns).publish(replace=True)
+    return {tuple(row.values())[-2:] for row in steward.rows()}
+
+
+def test_generated_levels(steward):
+    assert generated(steward, [-3, -1, 4, 0, 11, 19], bands=[5, 10]) == {(-3, -1), (0, 4), (11, 19)}
+    assert generated(steward, [0.2, 0.25, 0.3, 0.39], bands=[0.1]) == {(0.2, 0.25), (0.3, 0.39)}
+    codes = ["1234", "1239", "1300", "1399", "7", None]
+    assert generated(steward, codes, prefixes=[3, 2]) == {("123*",), ("13*",), ("*",)}
+    days = [date(1969, 10, 1), date(1969, 12, 31), date(1970, 1, 1), date(1970, 3, 31)]
+    moments = [datetime(day.year, day.month, day.day, 23, tzinfo=UTC) for day in days]
+    for values in (days, moments):
+        assert generated(steward, values, periods=["quarter"]) == {tuple(values[:2]), tuple(values[2:])}
+    assert generated(steward, pa.array([None, None], pa.int64()), bands=[5]) == {(None, None)}
+
+
+def test_a_coarser_copy_shortens_the_prefixes(steward):
+    codes = ["1231", "1232", "1241", "1241", "1311", "1322", "1333", "1333"]
+    assert generated(steward, codes, {"research": 2, "default": 4}, prefixes=[3, 2]) == {("12*",), ("13*",)}
+    assert {row["x"] for row in steward.rows("research")} == {"123*", "1241", "13*", "1333"}
+
+
+@pytest.mark.parametrize(
+    ("values", "levels", "message"),
+    [
+        (["a", "b"], {"bands": [5]}, "for numbers, not VARCHAR"),
+        ([1, 2], {"prefixes": [1]}, "for text, not BIGINT"),
+        ([1, 2], {"periods": ["year"]}, "for dates, not BIGINT"),
+    ],
+)
+def test_generated_levels_that_do_not_fit_the_type(steward, values, levels, message):
+    with pytest.raises(PolicyError, match=message):
+        generated(steward, values, **levels)

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from privsql.views.criteria import Criteria, is_diverse
+from privsql.views.criteria import Criteria, Sensitive, is_diverse
 from privsql.views.groups import Groups
 
 
@@ -24,7 +24,7 @@ def random_criteria(seed):
         allowance=int(random.integers(0, 6)),
         items=Groups(random.permutation(count), sizes),
         persons=random.integers(0, 8, count) if seed % 2 else None,
-        sensitive=(random.integers(-1, 4, count),),
+        sensitive=(Sensitive("s", random.integers(-1, 4, count), ordered=False),),
     )
     return criteria, random.permutation(25)
 
@@ -32,7 +32,9 @@ def random_criteria(seed):
 def contents(criteria, items):
     rows = criteria.items.take(items).members
     persons = rows if criteria.persons is None else criteria.persons[rows]
-    return set(persons), [(p, v) for p, v in zip(persons, criteria.sensitive[0][rows], strict=True) if v >= 0]
+    return set(persons), [
+        (p, v) for p, v in zip(persons, criteria.sensitive[0].values[rows], strict=True) if v >= 0
+    ]
 
 
 def test_diversity_equals_exhaustive_search():
@@ -74,3 +76,4 @@ def test_suppressible_counts_people(seed):
     criteria, order = random_criteria(seed)
     fits = [n for n in range(26) if len(contents(criteria, order[:n])[0]) <= criteria.allowance]
     assert criteria.suppressible(order) == fits[-1]
+    assert [n for n in range(26) if criteria.may_keep_only(order[n:])] == fits

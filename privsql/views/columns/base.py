@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from privsql.views.groups import Array, Groups
+from privsql.views.groups import Array, Groups, dense
 
 ANY = "*"
+
+Shape = Literal["range", "set", "tree"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,19 @@ class Quasi(Protocol):
     lanes: Sequence[Array]
     """Each with an element for each item."""
     merge: np.ufunc
+    shape: Shape
+
+    @property
+    def ranks(self) -> Array:
+        """For each item, its place in an order that suits cutting the column in two."""
+
+    @property
+    def places(self) -> Array:
+        """For each item, a coordinate in that order; the values span 0 to 1."""
+
+    @property
+    def levels(self) -> Sequence[Array]:
+        """Ever coarser numberings of the items, each nested in the next. The last gives all items 0."""
 
     def penalty(self, lanes: Sequence[Array]) -> Array:
         """What a row loses in a class with these lanes, from 0 to 1. An estimate, to steer the search."""
@@ -50,6 +65,12 @@ class Quasi(Protocol):
 
     def label(self, classes: Groups, rows: Array) -> Labels:
         """The tightest labels that cover these groups of items, where item i has rows[i] rows."""
+
+
+def ladder(numberings: Sequence[Array]) -> list[Array]:
+    """Nested numberings as `Quasi.levels`, without those that merge nothing."""
+    levels = [dense(keys) for keys in (*numberings, np.zeros_like(numberings[0]))]
+    return list({int(level.max()): level for level in levels}.values())
 
 
 def known(column: pa.Array) -> pa.Array:

@@ -1,12 +1,13 @@
 """Columns with a hierarchy: a class shows the lowest node above all its values."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from privsql.errors import PolicyError
-from privsql.views.columns.base import ANY, Digit, Labels, codes, distinct, known
+from privsql.views.columns.base import ANY, Digit, Labels, Shape, codes, distinct, known, ladder
 from privsql.views.columns.ranges import Scale
 from privsql.views.groups import Array, Groups
 
@@ -40,6 +41,7 @@ class _Nodes:
     """The search's side of a column in which each item covers the leaves from `low` to `high`."""
 
     merge: np.ufunc = np.maximum
+    shape: Shape = "tree"
 
     def __init__(self, tree: Tree, low: Array, high: Array) -> None:
         self._tree, self.cells = tree, low
@@ -51,6 +53,22 @@ class _Nodes:
         covered = before[tree.last + 1] - before[tree.first]
         self._penalties = (covered * (covered > 1) / before[-1]).astype(np.float32)
         self._weights = self._penalties[:-1] @ np.bincount(low, minlength=size - 1) / len(low)
+
+    @property
+    def ranks(self) -> Array:
+        return self.cells
+
+    @cached_property
+    def places(self) -> Array:
+        return np.asarray(self.cells / max(self.cells.max(), 1))
+
+    @cached_property
+    def levels(self) -> Sequence[Array]:
+        tree, width = self._tree, self._tree.null + 1
+        # An item that is a node already stays itself on the levels below it.
+        own = tree.ancestor(self.cells, self.lanes[1]) // width
+        depths = [np.minimum(own, depth) for depth in reversed(range(len(tree.first)))]
+        return ladder([tree.first[depth, self.cells] * len(tree.first) + depth for depth in depths])
 
     def penalty(self, lanes: Sequence[Array]) -> Array:
         penalty: Array = self._penalties.take(self._tree.ancestor(~lanes[0], lanes[1]))
@@ -96,14 +114,16 @@ class Categories(_Nodes):
 class Bands(_Nodes):
     """Numbers and dates, which keep their type and show the range of the node's leaves."""
 
-    def __init__(self, name: str, parts: Sequence[pa.Array], tree: Tree, complain: Complaint) -> None:
+    def __init__(
+        self, name: str, parts: Sequence[pa.Array], tree: Tree, complain: Complaint, *, means: bool
+    ) -> None:
         try:
             leaves = known(pa.array(tree.names[-1, :-1], pa.string()).cast(parts[0].type))
         except pa.ArrowException as error:
             raise complain(f"each line must start with a value of the column's type. {error}.") from None
         if leaves.null_count:
             raise complain("NaN and infinity count as NULL, which needs no line. Remove theirs.")
-        self._scale = scale = Scale(name, parts[0], parts[1], parts[2], leaves)
+        self._scale = scale = Scale(name, parts[0], parts[1], parts[2], leaves, means=means)
         leaf_of = np.append(codes(scale.values, leaves, null=-1), tree.null)
         low, high = leaf_of[scale.low], leaf_of[scale.high]
         _check_listed(distinct(parts[0].filter(low < 0)).cast(pa.string()).to_pylist(), complain)

@@ -3,25 +3,30 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from privsql.views.columns.base import Digit, Labels, codes, distinct, ticks
+from privsql.views.columns.base import Digit, Labels, Shape, codes, distinct, ladder, ticks
 from privsql.views.entry import range_columns
-from privsql.views.groups import Array, Groups
+from privsql.views.groups import Array, Groups, combine
 
 _FINEST = 16
 """The search tells 2 ** this many places in a column apart."""
 _POINTS = 99
 """The most places in a range among which the representative's is chosen."""
+_QUANTILES = (32, 16, 8, 4, 2, 1)
+"""The levels of a column that has no hierarchy, as numbers of bands."""
 
 
 class Scale:
     """A column's values in order, and each item's least, typical and greatest as positions among them."""
 
-    def __init__(self, name: str, low: pa.Array, typical: pa.Array, high: pa.Array, *more: pa.Array) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, low: pa.Array, typical: pa.Array, high: pa.Array, *more: pa.Array, means: bool
+    ) -> None:
+        self._name, self._means = name, means
         self.values = distinct(pa.concat_arrays([low, typical, high, *more]))
         self.null = len(self.values)
         self.low, self._typical, self.high = (codes(part, self.values) for part in (low, typical, high))
@@ -40,10 +45,19 @@ class Scale:
         if pa.types.is_boolean(self.values.type):
             return Labels({self._name: self.values.take(pa.array(low, mask=blank | (low < high)))}, penalty)
         shown = np.flatnonzero(~blank)
-        ranges, which = np.unique(low[shown].astype(np.int64) << 32 | high[shown], return_inverse=True)
         sizes = classes.reduce(np.add, rows)[shown]
-        total = classes.reduce(np.add, rows * self.shares[self._typical])[shown].sum()
-        typical = self._represent(ranges >> 32, ranges & 0xFFFFFFFF, np.bincount(which, sizes), total)
+        totals = classes.reduce(np.add, rows * self.shares[self._typical])[shown]
+        if self._means:
+            fractions = (totals / sizes - self.shares[low[shown]]) / np.where(penalty, penalty, 1)[shown]
+            typical, which = (
+                self._within(low[shown], high[shown], fractions.clip(0, 1), 0.5),
+                np.arange(len(shown)),
+            )
+        else:
+            ranges, which = np.unique(low[shown].astype(np.int64) << 32 | high[shown], return_inverse=True)
+            typical = self._represent(
+                ranges >> 32, ranges & 0xFFFFFFFF, np.bincount(which, sizes), totals.sum()
+            )
         position = np.zeros(len(low), np.intp)
         position[shown] = which
         least, greatest = range_columns(self._name)
@@ -77,9 +91,16 @@ class Scale:
         best = min(
             (np.arange(points) + 0.5) / points, key=lambda f: abs((weights * offsets(f)).sum() - missing)
         )
-        if not whole:
-            return pa.array(np.clip(first * (1 - best) + last * best, first, last).tolist(), self.values.type)
-        chosen = [min(a + int(step), b) for a, b, step in zip(first, last, offsets(best), strict=True)]
+        return self._within(low, high, best, dither)
+
+    def _within(self, low: Array, high: Array, fraction: Array, dither: Array | float) -> pa.Array:
+        """The value so far along each range. `dither` is added before rounding down to the type's unit."""
+        first, last = self._exact(low), self._exact(high)
+        if pa.types.is_floating(self.values.type):
+            between = first * (1 - fraction) + last * fraction
+            return pa.array(np.clip(between, first, last).tolist(), self.values.type)
+        offsets = np.floor(fraction * (last - first).astype(float) + dither)
+        chosen = [min(a + int(step), b) for a, b, step in zip(first, last, offsets, strict=True)]
         if pa.types.is_decimal(self.values.type):
             chosen = [Decimal(f"{number}e{-self.values.type.scale}") for number in chosen]
         return pa.array(chosen, self.values.type)
@@ -94,6 +115,7 @@ class Scale:
 
 class Ranges:
     merge: np.ufunc = np.maximum
+    shape: Shape = "range"
 
     def __init__(self, scale: Scale) -> None:
         self._scale = scale
@@ -104,6 +126,23 @@ class Ranges:
         self.lanes: Sequence[Array] = [-places[scale.low], places[scale.high]]
         middles = np.round((places[scale.low] + places[scale.high]) * 2 ** (_FINEST - 1)) / 2**_FINEST
         self._places, self.cells = np.unique(middles, return_inverse=True)
+
+    @cached_property
+    def ranks(self) -> Array:
+        return np.asarray(self._scale.low + self._scale.high)
+
+    @cached_property
+    def places(self) -> Array:
+        shares = np.append(self._scale.shares[:-1], 2)
+        return np.asarray((shares[self._scale.low] + shares[self._scale.high]) / 2)
+
+    @cached_property
+    def levels(self) -> Sequence[Array]:
+        blank = self._scale.high == self._scale.null
+        counts = np.bincount(self.ranks, ~blank)
+        quantile = ((np.cumsum(counts) - counts / 2) / max(counts.sum(), 1))[self.ranks]
+        bands = [np.where(blank, count, (quantile * count).astype(np.intp)) for count in _QUANTILES]
+        return ladder([combine(self._scale.low, self._scale.high), *bands])
 
     def penalty(self, lanes: Sequence[Array]) -> Array:
         width: Array = np.minimum(lanes[0] + lanes[1], 1)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from privsql.views.columns.base import ANY, Digit, Labels, codes, distinct
+from privsql.views.columns.base import ANY, Digit, Labels, Shape, codes, distinct, ladder
 from privsql.views.groups import Array, Groups
 
 _NULL = "NULL"
@@ -33,6 +34,7 @@ def parse(label: str | None) -> list[str | None] | None:
 
 class Sets:
     merge: np.ufunc = np.bitwise_or
+    shape: Shape = "set"
 
     def __init__(self, name: str, column: pa.Array, *, labelled: bool) -> None:
         self._name = name
@@ -54,6 +56,19 @@ class Sets:
         bits = bits.astype(np.min_scalar_type(bits.max()))
         self.lanes: Sequence[Array] = [self._members.reduce(np.bitwise_or, bits)[self.cells]]
 
+    @cached_property
+    def ranks(self) -> Array:
+        # The commonest first, so that a cut leaves the rare values together.
+        return np.argsort(np.argsort(-np.bincount(self.cells), kind="stable")).take(self.cells)
+
+    @cached_property
+    def places(self) -> Array:
+        return np.asarray(self.ranks / max(self.ranks.max(), 1))
+
+    @cached_property
+    def levels(self) -> Sequence[Array]:
+        return ladder([self.cells])
+
     def penalty(self, lanes: Sequence[Array]) -> Array:
         return self._share(np.bitwise_count(lanes[0]))
 
@@ -64,7 +79,7 @@ class Sets:
     def label(self, classes: Groups, rows: Array) -> Labels:
         count = len(self._values)
         members = self._members.take(self.cells[classes.members])
-        owners = members.spread(classes.spread(np.arange(len(classes.sizes))))
+        owners = members.spread(classes.owners)
         pairs = np.sort(owners * count + members.members)
         owners, values = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
         sizes = np.bincount(owners)

@@ -10,16 +10,20 @@ Whatever is within the price happens, and the price rises. What is left at the e
 the allowance permits, or else joins the class where it does least harm.
 
 Cutting the table from the top down loses a quarter more on census data, because an early cut parts
-neighbours for good.
+neighbours for good. But where the criteria depend on shares, the first classes can use up the rows that the
+last ones need. There a refinement follows: classes that fail merge and are cut again, and the result is kept
+only if it beats cutting from the top.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from privsql.views.columns.base import Quasi
-from privsql.views.criteria import Criteria
-from privsql.views.groups import Array, Groups, spans
+from privsql.views.groups import Array, Groups, gather, group_by, spans
+from privsql.views.methods.merging import settle
+from privsql.views.methods.orders import draw_order, sort_keys
+from privsql.views.methods.problem import SUPPRESSION, Cut, Lanes, Problem
+from privsql.views.methods.splitting import cheapest, split
 
 _ROUNDS = (40, 300)
 """The fewest and the most. More rounds lose less, with diminishing returns."""
@@ -29,29 +33,34 @@ _NEIGHBOURS = np.array([[-1], [0]])
 """The classes that an item may join, by their offset from its own place in the order."""
 _JOINING = 0.85
 """The share of the price that an item may pay to join. It waits a little, since others may need it to found."""
-_SUPPRESSION = 2
-"""The price of dropping a row, in rows that show nothing: it bends every count besides."""
-
-Lanes = list[list[Array]]
-"""For each column, its lanes."""
+_STRETCHES = (1, 1, 1, 2, 2, 3, 5)
+"""Where shares matter, k rows may be too few to have them right. A round tries one of these multiples."""
 
 
-def partition(columns: Sequence[Quasi], criteria: Criteria, random: np.random.Generator) -> Array:
-    search = _Search(columns, criteria, random)
+def partition(problem: Problem) -> Cut:
+    search = _Search(problem)
     search.run_round(0)
-    highest = _SUPPRESSION * len(columns)
+    highest = SUPPRESSION * len(problem.columns)
     items = max(len(search.pool), 1)
     rounds = int(np.clip(min(items // 4, _EFFORT // items), *_ROUNDS))
     # Steps are even up to a typical class's penalty, where most rows settle, and widen beyond it.
     typical = search.typical_penalty()
-    for price in np.geomspace(typical, typical + highest, rounds)[1:] - typical:
+    for done, price in enumerate(np.geomspace(typical, typical + highest, rounds)[1:] - typical):
+        problem.progress(done / rounds)
         search.run_round(price)
-    return search.finish(highest)
+    classes = group_by(search.finish(highest))
+    if problem.criteria.monotone is problem.criteria:
+        return Cut(classes)
+    options = [split(problem, start, cheapest) for start in (settle(problem, classes), problem.everything())]
+    # Either way, a row that is left out counts as one that shows nothing.
+    shown = [problem.rows[o.members].sum() * len(problem.columns) - problem.loss(o).sum() for o in options]
+    return Cut(options[int(np.argmax(shown))])
 
 
 class _Search:
-    def __init__(self, columns: Sequence[Quasi], criteria: Criteria, random: np.random.Generator) -> None:
-        self.columns, self.criteria, self.random = columns, criteria, random
+    def __init__(self, problem: Problem) -> None:
+        columns, criteria, random = problem.columns, problem.criteria, problem.random
+        self.problem, self.columns, self.criteria = problem, columns, criteria
         self.rows = criteria.items.sizes
         self.pool = random.permutation(len(self.rows))
         self.placed = np.full(len(self.rows), -1)
@@ -91,33 +100,27 @@ class _Search:
 
     def _sort(self) -> tuple[list[Array], Array]:
         """Put the pool in a new order. Gives each column's part of the key by cell, and the pool's keys."""
-        tables = _draw_key(self.columns, self.random)
-        keys = self._keys(tables, self.pool)
+        tables = draw_order(self.problem)
+        keys = sort_keys(self.problem, tables, self.pool)
         order = np.argsort(keys)
         self.pool = self.pool[order]
         return tables, keys[order]
-
-    def _keys(self, tables: list[Array], items: Array) -> Array:
-        keys = np.zeros(len(items), np.int64)
-        for table, column in zip(tables, self.columns, strict=True):
-            keys |= table.take(column.cells.take(items))
-        return keys
 
     def _prune(self, keys: Array) -> Array:
         left = self.placed[self.pool] < 0
         self.pool = self.pool[left]
         return keys[left]
 
-    def _penalty(self, lanes: Lanes) -> Array:
-        return np.asarray(sum(column.penalty(own) for column, own in zip(self.columns, lanes, strict=True)))
-
     def _windows(self) -> tuple[Array, Lanes, Array]:
         """For each place in the pool where a class could start: where it would end, its lanes, its penalty."""
-        ends = self.criteria.reach(self.pool)
+        criteria = self.criteria
+        if criteria.monotone is not criteria:
+            criteria = replace(criteria, k=criteria.k * int(self.problem.random.choice(_STRETCHES)))
+        ends = criteria.reach(self.pool)
         ends = ends[: np.searchsorted(ends, len(self.pool))]
         windows = _Windows(ends)
         lanes = [[windows.merge(c.merge, lane.take(self.pool)) for lane in c.lanes] for c in self.columns]
-        return ends, lanes, self._penalty(lanes)
+        return ends, lanes, self.problem.penalty(lanes)
 
     def _found(self, price: float) -> None:
         ends, lanes, penalties = self._windows()
@@ -140,10 +143,10 @@ class _Search:
 
     def _offers(self, tables: list[Array], keys: Array, followers: float) -> tuple[Array, Array, Array]:
         """For each item of the pool: the best class nearby, the cost a row of joining, and the new penalty."""
-        class_keys = self._keys(tables, self.delegate[: self.count])
+        class_keys = sort_keys(self.problem, tables, self.delegate[: self.count])
         order = np.argsort(class_keys)
         near = order.take(np.searchsorted(class_keys[order], keys) + _NEIGHBOURS, mode="clip")
-        penalties = self._penalty(
+        penalties = self.problem.penalty(
             [
                 [
                     c.merge(own.take(self.pool), kept.take(near))
@@ -164,14 +167,26 @@ class _Search:
         rivals = np.flatnonzero(cheap & widens)
         rivals = rivals[np.argsort(costs[rivals])]
         winners = rivals[np.unique(targets[rivals], return_index=True)[1]]
-        self.penalties[targets[winners]] = penalties[winners]
         joining = np.append(np.flatnonzero(cheap & ~widens), winners)
+        if self.criteria.monotone is not self.criteria:
+            joining = self._harmless(joining, targets)
+        np.maximum.at(self.penalties, targets[joining], penalties[joining])
         items, targets = self.pool[joining], targets[joining]
         self.placed[items], self.delegate[targets] = targets, items
         np.add.at(self.sizes, targets, self.rows[items])
         for column, lanes in zip(self.columns, self.lanes, strict=True):
             for own, kept in zip(column.lanes, lanes, strict=True):
                 column.merge.at(kept, targets, own[items])
+
+    def _harmless(self, joining: Array, targets: Array) -> Array:
+        """Of those who would join, a few for each class, provided that it stays sound with them."""
+        queues = gather(joining, targets[joining])
+        places = np.arange(len(joining)) - queues.spread(queues.starts)
+        joining = queues.members[places < self.problem.random.choice(_STRETCHES)]
+        old = np.flatnonzero(np.isin(self.placed, targets[joining], kind="table"))
+        grown = gather(np.append(old, self.pool[joining]), np.append(self.placed[old], targets[joining]))
+        sound = np.unique(targets[joining])[self.criteria.holds(grown)]
+        return np.asarray(joining[np.isin(targets[joining], sound)])
 
 
 def _crowd(classes: Array, penalties: Array, rows: Array) -> Array:
@@ -185,24 +200,6 @@ def _crowd(classes: Array, penalties: Array, rows: Array) -> Array:
         before[np.searchsorted(offers, offers, "right")] - before[np.searchsorted(offers, offers >> 32 << 32)]
     )
     return crowd.reshape(classes.shape)
-
-
-def _draw_key(columns: Sequence[Quasi], random: np.random.Generator) -> list[Array]:
-    """A sort key in which costly differences tend to come first: for each column, its bits for each cell."""
-    digits, tables = [], []
-    for number, column in enumerate(columns):
-        own = column.digits(random)
-        weights = (
-            np.array([digit.weight for digit in own]) * random.gamma(8) * random.gamma(12, size=len(own))
-        )
-        digits += [(weight, number, d.values) for weight, d in zip(np.sort(weights)[::-1], own, strict=True)]
-        tables.append(np.zeros(len(own[0].values), np.int64))
-    free = 63
-    for _, number, values in sorted(digits, key=lambda digit: -digit[0]):
-        if 0 < (width := int(values.max()).bit_length()) <= free:
-            free -= width
-            tables[number] |= values.astype(np.int64) << free
-    return tables
 
 
 def _disjoint(starts: Array, ends: Array, length: int) -> Array:
