@@ -9,6 +9,7 @@ from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from sqlglot import exp
@@ -97,7 +98,7 @@ def _run(connection: Connection, statement: str, format_: Format) -> Format:
 def _typed(connection: Connection, analyst: str, state: Path) -> Iterator[str]:
     keys = KeyBindings()
 
-    @keys.add("enter")
+    @keys.add("enter", filter=~is_searching)
     def _(event: KeyPressEvent) -> None:
         text = event.current_buffer.text
         if _is_complete(text) or _COMMAND.fullmatch(text) or not text.strip():
@@ -143,7 +144,7 @@ def _vocabulary(connection: Connection) -> list[str]:
     """This analyst's tables and columns, and SQL's usual words."""
     names: list[str] = []
     for table, *_ in connection.execute("SHOW TABLES").fetchall():
-        described = connection.execute(f"DESCRIBE {exp.to_identifier(table, quoted=True).sql('duckdb')}")
+        described = connection.execute(f"DESCRIBE {exp.to_identifier(str(table), quoted=True).sql('duckdb')}")
         names += [table, *(column for column, *_ in described.fetchall())]
     spelt = (exp.to_identifier(name).sql("duckdb") for name in names if name.isprintable())
     return list(dict.fromkeys([*spelt, *_WORDS.split()]))

@@ -101,7 +101,7 @@ def _opened(
     with tempfile.TemporaryDirectory(prefix=".init-", suffix=".privsql", dir=output.parent) as state:
         try:
             settings = {"file": "any.csv", "csv": {**wishes.csv, "header": True}, "protection": "public"}
-            _throwaway(state, None, {"--csv": settings})
+            _throwaway(state, None, {"--csv": settings}, wishes.analysts)
             source, inputs = find_inputs([path.resolve() for path in paths], wishes.csv, wishes.sheet)
             engine = _engine(state, source, inputs, wishes.types)
         except PolicyError as error:
@@ -115,8 +115,15 @@ def _opened(
             yield source, inputs, Probe(engine)
 
 
-def _throwaway(state: str, source: Path | None, tables: Mapping[str, Mapping[str, Any]]) -> Policy:
-    data = {"version": 1, "state": state, "tables": {name: dict(keys) for name, keys in tables.items()}}
+def _throwaway(
+    state: str, source: Path | None, tables: Mapping[str, Mapping[str, Any]], analysts: Sequence[str] = ()
+) -> Policy:
+    data = {
+        "version": 1,
+        "state": state,
+        "analysts": {name: {"budget": {"epsilon": 0}} for name in analysts},
+        "tables": {name: dict(keys) for name, keys in tables.items()},
+    }
     return build_policy(data | ({"source": str(source)} if source else {}), Origin())
 
 
@@ -234,6 +241,10 @@ class _Data:
             if self._drops(name):
                 keys["unowned"] = guess("drop", "some rows lead to no person, and are left out")
         schema = self.probe.engine.schema(name)
+        if odd := [column for column in schema if not column.isprintable()]:
+            raise PolicyError(
+                f"A policy cannot name the column {odd[0]!r} of `{name}`. Rename it in the data."
+            )
         return keys | {
             "columns": {column: self._column(name, column, type_) for column, type_ in schema.items()}
         }

@@ -60,7 +60,7 @@ def _ids(probe: Probe, table: str, tables: Sequence[str]) -> dict[str, str]:
             stem in map(names.singular, tables) or ("_" not in stem and names.is_person(stem))
         ):
             of = stem if stem == names.singular(stem) else None  # `patient` is an id, `patients` a count
-        if of is not None and ("INT" in schema[name] or schema[name] in ("VARCHAR", "UUID")):
+        if of is not None and ("INT" in schema[name] or schema[name] in ("VARCHAR", "UUID", "DOUBLE")):
             found[name] = of
     return found
 

@@ -75,8 +75,8 @@ def read_layout(path: Path, file: TextIO, options: Csv) -> tuple[Layout, Iterato
         raise PolicyError(f"{path} has {len(first)} columns, but `csv.names` lists {len(options.names)}.")
     if options.header is not False:
         start += end
-    # A Mac may store an accent apart from its letter, and nobody types it so.
-    names = options.names or tuple(unicodedata.normalize("NFC", name) for name in first)
+    # As they would be typed: a Mac may store an accent apart from its letter, and a sheet's header may wrap.
+    names = options.names or tuple(unicodedata.normalize("NFC", " ".join(name.split())) for name in first)
     return Layout(names, delimiter, options.skip + start, title > 0), chain(head[start:], file)
 
 

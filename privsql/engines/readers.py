@@ -100,9 +100,16 @@ def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -
         raise PolicyError(f"data row {place} repeats the header. Remove it.")
     label = exp.func("coalesce", *cells.values(), exp.null())
     total = fill("regexp_full_match($label, $total)", label=label, total=TOTAL)
-    place = _first(connection, total)
-    if place and place > 1 and place == rows(connection, exp.select("count(*)").from_(CELLS))[0][0]:
+    last = rows(connection, exp.select("count(*)").from_(CELLS))[0][0]
+    if last > 1 and _first(connection, total) == last:
         raise PolicyError("the last row is a total of the others. Remove it or, if it is data, move it up.")
+    if last > 1 and len(cells) > 2:
+        first, *others = cells.values()
+        alone = exp.func("coalesce", *others).is_(exp.null())
+        if _first(connection, exp.and_(alone, fill("contains($x, ' ')", x=first))) == last:
+            raise PolicyError(
+                "the last row looks like a note below the table. Remove it or, if it is data, move it up."
+            )
 
 
 def _readings(

@@ -36,7 +36,7 @@ def stream_csv(
     try:
         bodies = [_body(path, entry, scratch.with_suffix(f".{n}")) for n, path in enumerate(paths)]
         path, layout, skip = bodies[0]
-        if any(other.names != layout.names for _, other, _ in bodies) or _may_end_in_total(bodies[-1][0]):
+        if any(other.names != layout.names for _, other, _ in bodies) or _may_end_in_footer(*bodies[-1][:2]):
             return False
         create(connection, "TABLE", table(CELLS), tidy_cells(path, layout, options, skip).limit(SAMPLE_ROWS))
         cells, readings = judge_cells(connection, layout, entry, whole=False)
@@ -67,11 +67,18 @@ def _body(path: Path, entry: Table, copy: Path) -> _Body:
     return copy, layout, 0
 
 
-def _may_end_in_total(path: Path) -> bool:
+def _may_end_in_footer(path: Path, layout: Layout) -> bool:
+    """A row of totals, or a note in the first cell."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 100_000))
         lines = [line for line in file.read().decode(errors="replace").splitlines() if re.search(r"\w", line)]
-    return not lines or bool(re.match(rf"{TOTAL}\b", re.sub(r"^\W+", "", lines[-1])))
+    last = lines[-1] if lines else ""
+    note = (
+        len(layout.names) > 2
+        and " " in last
+        and last.rstrip(" ").endswith(layout.delimiter * (len(layout.names) - 1))
+    )
+    return not last or note or bool(re.match(rf"{TOTAL}\b", re.sub(r"^\W+", "", last)))
 
 
 def _stray(layout: Layout, cells: dict[str, Tree], options: Csv) -> Tree:

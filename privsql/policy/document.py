@@ -25,7 +25,8 @@ def read_document(path: Path) -> tuple[object, Origin]:
         start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise PolicyError(
             f"{path}:{error.problem_mark.line + 1}: this is not valid YAML: {error.problem}{start}. "
-            "Indent with spaces, close every bracket, and quote text that holds : # * { or [."
+            "Use plain spaces, not tabs or no-break spaces. Close every bracket, "
+            "and quote text that holds : # * { or [."
         ) from None
     except (YAMLError, RecursionError, AssertionError):  # ruamel asserts on an unknown %YAML version
         raise PolicyError(f"{path}:1: this is not a YAML text. Save the policy as UTF-8.") from None

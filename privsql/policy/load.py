@@ -46,9 +46,7 @@ def build_policy(data: object, origin: Origin) -> Policy:
     if not isinstance(data, dict):
         raise origin.error([((), "a policy is a mapping with the keys version, state, analysts and tables.")])
     if data.get("version", 1) != 1 or data.get("version") is True:
-        message = (
-            f"this privsql reads version 1, not {show(data['version'])}. Correct it, or upgrade privsql."
-        )
+        message = f"this privsql reads version 1, not {show(data['version'])}. Write version: 1, or upgrade privsql."
         raise origin.error([(("version",), message)])
     faults = list(_prepare(data, (), origin))
     try:

@@ -88,6 +88,7 @@ def test_one_pass_is_enough(read, content, more):
         late("a").replace("\n", ";\n") + "9;b;c\n",
         late("a").replace("\n", "\nx")[:-1] + "id;c\nx;b\n",
         late("a").replace("\n", "\nx")[:-1] + "Total;b\n",
+        "id,c,d\n" + "".join(f"x{n},1,1\n" for n in range(9)) + "Source: our survey,,\n",
         late("a", "é").encode("cp1252"),
     ],
     ids=lambda value: repr(value)[-40:],
