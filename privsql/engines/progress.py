@@ -2,12 +2,19 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, InvalidInputException
 
 LARGE_BYTES = 20_000_000
+
+
+def hide_own_bar(connection: DuckDBPyConnection) -> None:
+    """DuckDB's own bar would show how much work a query is."""
+    # In a notebook without ipywidgets it is off already, and setting it is an error.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+        connection.execute("SET enable_progress_bar = false")
 
 
 @contextmanager
@@ -30,7 +37,8 @@ def progress_bar(connection: DuckDBPyConnection, paths: list[Path]) -> Iterator[
         disable=not (console.is_terminal or console.is_jupyter),
     )
     task = bar.add_task(f"Reading {paths[0].name!r} ({size / 1e6:,.0f} MB)", total=None)
-    connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+    with suppress(InvalidInputException):  # in a notebook without ipywidgets; the bar then only pulses
+        connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     done = threading.Event()
 
     def follow() -> None:
