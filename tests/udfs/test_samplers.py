@@ -110,9 +110,10 @@ def test_staircase_is_told_apart_from_laplace(sensitivity, epsilon):
 
 
 @pytest.mark.parametrize(("sensitivity", "epsilon"), [(1, 1.0), (5, 0.5), (20, 2.0), (50, 5.0), (50, 12.0)])
-def test_the_top_step_minimises_absolute_error(sensitivity, epsilon):
+def test_the_top_step_minimises_variance(sensitivity, epsilon):
     def error(r):
-        return 2 * sum(map(staircase_above(sensitivity, epsilon, r), range(int(40 * sensitivity / epsilon))))
+        above = staircase_above(sensitivity, epsilon, r)
+        return 2 * sum((2 * m + 1) * above(m) for m in range(int(40 * sensitivity / epsilon)))
 
     assert error(top_step(sensitivity, epsilon)) <= min(map(error, range(1, sensitivity + 1))) * 1.0001
 

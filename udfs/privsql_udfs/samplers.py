@@ -100,9 +100,9 @@ def staircase_tail(sensitivity: int, epsilon: float, probability: float) -> floa
 
 
 def top_step(sensitivity: int, epsilon: float) -> int:
-    """The staircase's r, tuned for mean absolute error. Any r in 1 .. sensitivity is equally private."""
-    root = math.exp(-epsilon / 2)
-    return max(1, math.ceil(sensitivity * root / (1 + root)))
+    """The staircase's r, tuned for the least variance. Any r in 1 .. sensitivity is equally private."""
+    b = math.exp(-max(epsilon, 1e-3))
+    return max(1, math.ceil(sensitivity * ((b * (1 + b) / 2) ** (1 / 3) - b) / (1 - b)))
 
 
 def _chance_off_top(sensitivity: int, r: int, b: float) -> float:
