@@ -2,11 +2,11 @@
 
 import difflib
 import hashlib
-import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, dataclass, fields, replace
+from functools import partial
 
 import pyarrow as pa
 from sqlglot import exp
@@ -29,7 +29,6 @@ ANSWER_FORMAT = 1
 """Part of each stored answer's key: raise it when a release's table changes its meaning."""
 
 _PLANS_KEPT = 256
-_CLOCK = re.compile(r"current_|local_?time|transaction_timestamp|\b(now|today|age|ago)\s*\(", re.I)
 FAILED = (
     "The query failed on the protected rows, for a reason that only the steward can see. "
     "It stays charged, and a third failure suspends the analyst."
@@ -143,7 +142,7 @@ class Session:
             return statement
         planned = self._plan(statement.tree)
         versions = self._public.load(planned.tables)
-        if not _CLOCK.search(sql):
+        if not planned.varies:
             self._plans[key] = (planned, versions)
             if len(self._plans) > _PLANS_KEPT:
                 self._plans.popitem(last=False)
@@ -204,21 +203,24 @@ class Session:
 
     def _answer(self, planned: Plan, sql: str) -> Result:
         notices = list(planned.notices)
-        releases: Mapping[str, pa.Table] = {}
         if planned.releases:
             answer, admission = self._release(planned, sql)
-            releases = answer.tables
+            run = partial(self._outer, planned, answer.tables)
+            again = admission.stored and not planned.varies
+            rows = self._public.remember((planned.outer, admission.number), run) if again else run()
             notices += [*answer.notices, self._cost_notice(self._cost(planned), admission)]
         else:
             self._ledger.note("public", analyst=self.analyst, sql=sql)
-        with self._public.holding(releases):
-            if self._result_mb:
-                rows = self._public.run_within(planned.outer, self._result_mb)
-            else:
-                rows = self._public.run(planned.outer)
+            rows = self._outer(planned, {})
         return Result(
             planned.columns, rows.rename_columns([name for name, _ in planned.columns]), tuple(notices)
         )
+
+    def _outer(self, planned: Plan, releases: Mapping[str, pa.Table]) -> pa.Table:
+        with self._public.holding(releases):
+            if self._result_mb:
+                return self._public.run_within(planned.outer, self._result_mb)
+            return self._public.run(planned.outer)
 
     def _cost(self, planned: Plan) -> Cost:
         settings = self.settings

@@ -378,3 +378,23 @@ def test_frames_are_protected_like_files(tmp_path):
     frame = pa.table({"x": list(range(500))})
     with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": frame}, HUGE) as con:
         assert rows(con, "SELECT count(*), sum(x) FROM t") == [(500, 124750)]
+
+
+def test_a_stored_answer_is_read_afresh_where_the_query_draws_at_random(tmp_path):
+    with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": pa.table({"x": range(1000)})}) as con:
+        counts, draws = zip(
+            *(con.execute("SELECT count(*), random() FROM t").fetchone() for _ in range(5)), strict=True
+        )
+        assert (len(set(counts)), len(set(draws))) == (1, 5)
+
+
+def test_a_repeated_query_follows_the_latest_answer_that_was_paid_for(tmp_path):
+    with connect(tmp_path, "t: {protection: noise, unit: row}", {"t": pa.table({"x": range(5000)})}) as con:
+        sql, seen = "SELECT sum(x / 7) FROM t", set()
+        for _ in range(3):
+            con.execute("SET reuse = off")
+            fresh = con.execute(sql).fetchone()
+            con.execute("SET reuse = on")
+            assert [con.execute(sql).fetchone() for _ in range(2)] == [fresh, fresh]
+            seen.add(fresh)
+        assert len(seen) == 3

@@ -27,6 +27,7 @@ class Admission:
     analyst: str
     key: str
     entry: int  # its row in the log
+    number: int | None = None  # that of the stored answer
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,13 @@ class Ledger:
                 )
             if reuse and (own := answers.paid_for(self._db, analyst, key)) is not None:
                 entry = self._record("repeated", analyst, sql)
-                return Admission(answers.load(self._db, own), False, analyst, key, entry)
+                return Admission(answers.load(self._db, own), False, analyst, key, entry, own)
             first = answers.first_draw(self._db, key) if reuse else None
             entry = self._charge(analyst, cost, sql, fresh=first is None)
             if first is None:
                 return Admission(None, True, analyst, key, entry)
             answers.grant(self._db, analyst, key, first)
-            return Admission(answers.load(self._db, first), True, analyst, key, entry)
+            return Admission(answers.load(self._db, first), True, analyst, key, entry, first)
 
     def store(self, admission: Admission, answer: Answer) -> None:
         """Keep a fresh answer. Losing it would cost a second charge and no privacy, so it is not synced."""

@@ -15,6 +15,11 @@ Schema = Mapping[str, str]
 """A table's columns in order, each with its type as DuckDB spells it."""
 
 
+def row_counts(table: str) -> str:
+    """The name of a noised table's index, with each `person` and their number of `rows`."""
+    return f"__rows_of_{table}"
+
+
 class Snapshot(Protocol):
     """One release's private workspace. Every statement sees the same rows, and nothing outlives it."""
 
@@ -35,7 +40,7 @@ class Engine(Protocol):
     """Serves each of the policy's tables, verified, under its name in the policy.
 
     A served table has no hidden column, and `generalize`, `clamp`, `other` and `unowned` are already
-    applied. A table that is not public also has the column PERSON.
+    applied. A table that is not public also has the column PERSON, and a noised one has `row_counts`.
     """
 
     def schema(self, table: str) -> Schema:

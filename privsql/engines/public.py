@@ -24,6 +24,7 @@ _LOCKS: dict[str, str | bool | int | float | list[str]] = {
     "temp_directory": "",
 }
 _BATCH_ROWS = 32_768
+_KEPT_RESULTS, _KEPT_BYTES = 128, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class PublicDatabase:
         self._schemas, self._contents = schemas, contents
         self._created: set[str] = set()
         self._loaded: dict[str, str] = {}
+        self._results: dict[object, pa.Table] = {}
         self._connection = duckdb.connect(
             config=_LOCKS | ({"memory_limit": f"{memory_mb}MiB"} if memory_mb else {})
         )
@@ -80,6 +82,7 @@ class PublicDatabase:
                     self._connection.execute(f"DELETE FROM {_quote(name)}")
                     self._connection.execute(f"INSERT INTO {_quote(name)} BY NAME FROM __stored_rows")
                 self._loaded[name] = version
+                self._results.clear()
         return [self._loaded[name] for name in names]
 
     @contextmanager
@@ -101,6 +104,15 @@ class PublicDatabase:
     def run(self, query: str) -> pa.Table:
         with _analyst_errors():
             return self._connection.sql(query).to_arrow_table()
+
+    def remember(self, key: object, compute: Callable[[], pa.Table]) -> pa.Table:
+        """What `compute` gave before, if it was small and no table has been loaded since."""
+        found = self._results.pop(key) if key in self._results else compute()
+        if found.nbytes <= _KEPT_BYTES:
+            self._results[key] = found
+            if len(self._results) > _KEPT_RESULTS:
+                del self._results[next(iter(self._results))]
+        return found
 
     def run_within(self, query: str, megabytes: int) -> pa.Table:
         """Stops as soon as the result outgrows the limit."""

@@ -12,14 +12,16 @@ from privsql.engines import files
 from privsql.engines.columns import misfits, serve, typed
 from privsql.engines.connection import attach, cause
 from privsql.engines.persons import Links
-from privsql.engines.protocol import PERSON
+from privsql.engines.protocol import PERSON, row_counts
 from privsql.engines.sources import Source
 from privsql.engines.store import COPIED, Store, digest
-from privsql.engines.trees import Tree, create, select, table
+from privsql.engines.trees import Tree, create, fill, select, table
 from privsql.engines.verify import verify
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, suggest
+
+_COUNTS = "SELECT $person AS person, CAST(count(*) AS DOUBLE) AS rows FROM $table GROUP BY $person"
 
 
 def reachable(policy: Policy, tables: list[str]) -> list[str]:
@@ -61,9 +63,7 @@ def serve_tables(
         if unusable.isdisjoint(needed):
             version = digest(name, [versions[one] for one in needed])
             lasting = all(sources[one].stamp is not None for one in needed)
-            keep = (
-                partial(_keep, connection, store, version) if lasting else partial(_hold, connection, version)
-            )
+            keep = partial(_keep, connection, store if lasting else None, version)
             found = _serve_table(connection, links, name, store.is_verified(version), keep)
             faults += [(("tables", name, *at), message) for at, message in found]
             if lasting and not found:
@@ -71,14 +71,16 @@ def serve_tables(
     return faults + mismatches
 
 
-def _keep(connection: DuckDBPyConnection, store: Store, version: str, query: Tree) -> exp.Table:
-    attach(connection, store.copy(version, lambda *_: query, on=connection), f"__{version}")
-    return table(COPIED, f"__{version}")
-
-
-def _hold(connection: DuckDBPyConnection, version: str, query: Tree) -> exp.Table:
-    create(connection, "TABLE", table(f"__{version}", "memory"), query)
-    return table(f"__{version}", "memory")
+def _keep(
+    connection: DuckDBPyConnection, store: Store | None, version: str, purpose: str, query: Tree
+) -> Tree:
+    """A query for a copy of the rows of `query`: in the store, or else in memory."""
+    name = f"__{digest(version, purpose)}"
+    if store is None:
+        create(connection, "TABLE", table(name, "memory"), query)
+        return exp.select("*").from_(table(name, "memory"))
+    attach(connection, store.copy(name, lambda *_: query, on=connection), name)
+    return exp.select("*").from_(table(COPIED, name))
 
 
 def _absent(entry: Table, source: Source) -> Iterator[Fault]:
@@ -90,7 +92,7 @@ def _absent(entry: Table, source: Source) -> Iterator[Fault]:
 
 
 def _serve_table(
-    connection: DuckDBPyConnection, links: Links, name: str, verified: bool, keep: Callable[[Tree], exp.Table]
+    connection: DuckDBPyConnection, links: Links, name: str, verified: bool, keep: Callable[[str, Tree], Tree]
 ) -> list[Fault]:
     entry, source = links.policy.tables[name], links.sources[name]
     faults: list[Fault] = []
@@ -116,8 +118,20 @@ def _serve_table(
             far = bool(query.args.get("joins"))
             for join in (join for one in served.values() for join in one.joins):
                 query.append("joins", join)
-            # Finding each row's person by a join would take longer than most queries do.
-            create(connection, "VIEW", table(name), exp.select("*").from_(keep(query)) if far else query)
+            if far:
+                # Finding each row's person by a join would take longer than most queries do. With each person's
+                # rows together, grouping by person takes little over half the time.
+                query = keep("rows", query.order_by(exp.column(PERSON)) if person else query)
+            create(connection, "VIEW", table(name), query)
+            if entry.protection == "noise":
+                counts = fill(_COUNTS, table=table(name), person=exp.column(PERSON))
+                one_each = entry.unit == "row" or entry.unit == entry.key
+                create(
+                    connection,
+                    "VIEW",
+                    table(row_counts(name)),
+                    counts if one_each else keep("counts", counts),
+                )
     except duckdb.Error as error:
         faults.append(((), f"cannot read the data: {cause(error)}."))
     return faults

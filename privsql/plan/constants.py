@@ -26,17 +26,21 @@ def is_literal(node: Expr) -> bool:
     return isinstance(node, exp.Literal | exp.Null | exp.Boolean) or (number is not None and number.is_number)
 
 
+def volatile_part(node: Expr) -> Expr | None:
+    parts = node.find_all(exp.Func, exp.TableSample)
+    return next((p for p in parts if isinstance(p, exp.TableSample) or function_name(p) in VOLATILE), None)
+
+
 def refuse_volatile(node: Expr) -> None:
-    for part in node.find_all(exp.Func, exp.TableSample):
-        if isinstance(part, exp.TableSample) or function_name(part) in VOLATILE:
-            raise QueryRefused(
-                f"{show(part).strip()[:60]} gives another result each time, so it cannot meet protected rows. "
-                "For a repeatable sample, filter on a hash: WHERE hash(id) % 10 = 0"
-            )
+    if part := volatile_part(node):
+        raise QueryRefused(
+            f"{show(part).strip()[:60]} gives another result each time, so it cannot meet protected rows. "
+            "For a repeatable sample, filter on a hash: WHERE hash(id) % 10 = 0"
+        )
 
 
-def stop_the_clock(context: Context, tree: Expr) -> None:
-    """Put the present in place of each call that reads it, so that every statement and key sees one moment."""
+def stop_the_clock(context: Context, tree: Expr) -> bool:
+    """Put the present in place of any call that reads it, so that every statement and key sees one moment."""
     for node in reversed(list(tree.find_all(exp.Anonymous))):
         if function_name(node) == "age" and len(node.expressions) == 1:
             node.set("expressions", [exp.CurrentDate(), *node.expressions])
@@ -47,6 +51,7 @@ def stop_the_clock(context: Context, tree: Expr) -> None:
     clocks = [node for node in tree.find_all(exp.Func) if function_name(node) in CLOCKS and is_constant(node)]
     for clock, text, type_ in zip(clocks, context.evaluate(clocks), context.types(clocks), strict=True):
         clock.replace(constant(text, type_))
+    return bool(clocks)
 
 
 def fold_constants(context: Context, expression: Expr) -> Expr:

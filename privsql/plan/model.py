@@ -89,6 +89,8 @@ class Release:
     one_group_each: bool
     one_scan: bool
     """`rows` only filters and projects one table, so running it again is cheaper than keeping its result."""
+    every_row: bool
+    """It does not even filter: there is one row for each of the table's."""
     matches: tuple[str, ...]
     """Public SQL for the multiplicity of each joined relation, where any of them waits on an earlier release."""
     tables: tuple[str, ...]
@@ -111,6 +113,8 @@ class Plan:
     tables: tuple[str, ...]
     """The public tables and views that the public database needs."""
     notices: tuple[str, ...] = ()
+    varies: bool = False
+    """Whether it holds the present time, or draws at random, beside its releases. Such a plan is not kept."""
 
 
 def check_matches(multiplicities: Iterable[int]) -> None:

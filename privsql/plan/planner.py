@@ -9,7 +9,7 @@ from privsql.engines.protocol import Schema
 from privsql.engines.public import PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan import per_person, unions
-from privsql.plan.constants import stop_the_clock
+from privsql.plan.constants import stop_the_clock, volatile_part
 from privsql.plan.context import Context
 from privsql.plan.free import declared_values, returns_no_row
 from privsql.plan.model import Plan
@@ -41,7 +41,7 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
     if declared := declared_values(context, tree):
         return Plan((), to_sql(declared[0]), columns, (), (declared[1],))
 
-    stop_the_clock(context, tree)
+    varies = stop_the_clock(context, tree) or volatile_part(tree) is not None
     for query in list(tree.find_all(exp.Select)):
         _drop_leading_brackets(query)
     for with_ in list(tree.find_all(exp.With)):
@@ -69,7 +69,13 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
             f"The query aggregates protected rows in more than {MAX_RELEASES} places. Split it."
         )
     typed = tuple((name, type_) for (name, _), (_, type_) in zip(columns, result, strict=True))
-    return Plan(releases, to_sql(context.complete(outer)), typed, tuple(sorted(wanted & schemas.keys())))
+    return Plan(
+        releases,
+        to_sql(context.complete(outer)),
+        typed,
+        tuple(sorted(wanted & schemas.keys())),
+        varies=varies,
+    )
 
 
 def _drop_leading_brackets(query: exp.Select) -> None:

@@ -14,6 +14,7 @@ from privsql.plan.context import Context, label, show
 from privsql.plan.domains import count_up_to, domain
 from privsql.plan.guard import guard
 from privsql.plan.model import COUNTS, MAX_CELLS, Release, check_matches
+from privsql.plan.needless_joins import drop_needless_join
 from privsql.plan.ownership import cannot_list
 from privsql.plan.per_person import is_per_person, lower_keys, not_grouped
 from privsql.plan.relations import Extend, free_ids, ids_in, outputs
@@ -199,9 +200,13 @@ def _release(
         inputs[name] = query
         return table(name)
 
-    private = _renumbered(Renderer(context, as_input).select(rows.node, items))
+    node = drop_needless_join(context, rows.node, ids_in(*items))
+    private = _renumbered(Renderer(context, as_input).select(node, items))
     tables = tuple(sorted({t.name for t in private.find_all(exp.Table)} - inputs.keys()))
     confirm(context, private, tables, inputs)
+    one_scan = (
+        not private.find(exp.Join, exp.Group, exp.Window) and len(list(private.find_all(exp.Table))) == 1
+    )
     cells = _cells(scope, keys, ids, correlations) if keys else None
     check_matches(context.measure(query) or 1 for query in rows.matches)
     waits = any(map(context.reads_release, rows.matches))
@@ -217,8 +222,8 @@ def _release(
         min_group_size=max(context.policy.tables[name].min_group_size for name in tables),
         one_row_each=rows.one_row_each,
         one_group_each=rows.one_row_each or set(ids) <= rows.per_person,
-        one_scan=not private.find(exp.Join, exp.Group, exp.Window)
-        and len(list(private.find_all(exp.Table))) == 1,
+        one_scan=one_scan,
+        every_row=one_scan and not private.find(exp.Where),
         matches=tuple(_public_sql(context, query) for query in rows.matches if waits),
         tables=tables,
         reads=tuple(

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from privsql.release.noise import Floats, double
+from privsql.release.tails import AHEAD, likely_tails
 
 LOOKS = (0.05, 0.2, 0.25)
 """The parts of a quantity's share of epsilon that go on histograms. The later ones are spent only on need."""
@@ -19,9 +20,8 @@ _FALSE_ALARM = 1e-5
 """How often an empty bin may pass for a full one."""
 _MOST_CLIPPED = 0.04
 """Of the people. Many cells call for a low bound, but most of them may be empty."""
-_AHEAD = np.arange(1, 17)
-"""The bins past the last visible one, over which the tail is extrapolated."""
-_RATIOS = np.concatenate([[0], np.geomspace(1e-4, 0.72, 60)])
+_WORTH_A_LOOK = (1.5, 2.2)
+"""The regret, after one look and after two, from which another is likely to repay its epsilon."""
 _WITHIN_BIN = np.arange(1, 9) / 8
 
 
@@ -62,34 +62,39 @@ class Bins:
         edges: Floats = self.factor * 2 ** ((self.first + places) / 2)
         return np.floor(np.maximum(edges, self.first + places)) if self.whole else edges
 
-    def widths(self, places: Floats) -> Floats:
-        """In half-octaves. Only the bins of small whole numbers differ from 1."""
-        if not self.whole:
-            return np.ones(len(places))
-        widths: Floats = 2 * np.log2(
-            (self.edges(places) + 0.5) / (self.edges(places - 1) * (places > 0) + 0.5)
-        )
-        return widths
-
 
 @dataclass(frozen=True)
 class Bound:
     value: float
     """0 where it is certain that nobody contributes."""
     clipped: float = 0
-    """A high estimate of all that clipping to `value` removes."""
+    """About how much clipping to `value` removes in all."""
+    at_worst: float = 0
     people: float = 0
     total: float = 0
     """Roughly the sum of everybody's sizes."""
+    lumps: float = 0
+    """The root of the sum of the squares of what each person loses. It says how unevenly cells may lose."""
+    regret: float = 1
+    """The error to expect, over that of a bound chosen in full view of the tail."""
 
 
-def margin(noise: float, clipping: Floats) -> Floats:
-    """The 95% margin of noise with this margin, about a result that clipping may have shifted so far."""
-    # A small shift widens one tail and narrows the other.
-    scale = noise / 3 + 1e-300
-    shift = np.minimum(clipping, 50 * scale) / scale
-    wider: Floats = clipping + scale * (np.log1p(np.exp(-2 * shift)) - math.log(2))
-    return noise + wider
+def shares(totals: Floats, scale: float) -> Floats:
+    """Each cell's part of the whole, erring high. The noise in many empty cells must not thin it out."""
+    sizes = np.abs(totals)
+    parts: Floats = (sizes + scale) / max(np.sum(sizes - scale), abs(totals.sum()), sizes.max() + scale)
+    return parts
+
+
+def margin(noise: float, bound: Bound, share: Floats) -> Floats:
+    """The 95% margin of cells that have this margin from noise, and these shares of all contributions.
+
+    Clipping takes from each cell roughly by its share, but a few people may fall unevenly. The factors come from
+    simulation on light and heavy tails.
+    """
+    return np.hypot(
+        noise, 1.6 * (bound.clipped + bound.at_worst) * share + 2.4 * bound.lumps * np.sqrt(share)
+    )
 
 
 @dataclass(frozen=True)
@@ -141,75 +146,86 @@ class Sighting:
         if self.people is None or not self.people.any():
             return np.zeros(0), np.zeros(0)
         first, last = map(int, np.flatnonzero(self.people)[[0, -1]])
-        return _spread(self.people[first : last + 1], first, self.bins)
+        sizes, (people,) = _spread(self.people[None, first : last + 1], first, self.bins)
+        return sizes, people
 
     def bound(self, may_clip: float) -> Bound | None:
-        """The bound that about `may_clip` people exceed; None where there are too few people to tell."""
+        """The bound with the least error to expect; None where there are too few people to tell.
+
+        Raising a bound by 1 adds as much to the noise as `may_clip` people above it get back.
+        """
         people = self.people
         if people is None or people[-1]:
             return None
         if not people.any():
             return Bound(0)
         first, last = map(int, np.flatnonzero(people)[[0, -1]])
-        seen = people[first : last + 1]
-        likely, long = self._tails(seen, last)
-        sizes, weights = _spread(np.concatenate([seen, likely]), first, self.bins)
-        above = np.cumsum(weights[::-1])[::-1] - weights
-        # Clipping shifts a result, so where noise is nil the bound is the top of the last full bin.
+        seen, tails = people[first : last + 1], self._tails(people, last)
+        sizes, weights = _spread(np.hstack([np.tile(seen, (len(tails), 1)), tails]), first, self.bins)
         top = len(seen) * len(_WITHIN_BIN) - 1
-        value = float(
-            sizes[np.argmax(above <= min(may_clip, seen.sum() * _MOST_CLIPPED)) if may_clip > 1e-3 else top]
+        # A sliver of a person is not there at all.
+        weights[:, top + 1 :] *= _from_top(weights[:, top + 1 :]) > 0.1
+        above = _from_top(weights) - weights
+        clipped = _from_top(above * np.diff(sizes, append=sizes[-1]))
+
+        least = int(np.argmax(above[:-1].mean(axis=0) <= seen.sum() * _MOST_CLIPPED))
+        # Laplace noise of scale s, shifted by b, has a median size of s * ln(2 * cosh(b / s)).
+        shifts = clipped[:-1, least:] / (may_clip * sizes[least:])
+        errors = sizes[least:] * np.logaddexp(shifts, -shifts)
+        best = int(errors.mean(axis=0).argmin())
+        regret = math.exp(np.log(errors[:, best] / errors.min(axis=1)).mean())
+        # Clipping shifts a result, so where noise is nil the bound is the top of the last full bin.
+        chosen, regret = (least + best, regret) if may_clip > 1e-3 else (top, 1)
+        excess = np.maximum(sizes - sizes[chosen], 0)
+        middle = len(tails) // 2
+        return Bound(
+            float(sizes[chosen]),
+            clipped=float(clipped[middle, chosen]),
+            at_worst=float(clipped[-1, chosen]),
+            people=float(seen.sum()),
+            total=float(weights[middle] @ sizes),
+            lumps=math.sqrt(weights[-1] @ excess**2),
+            regret=regret,
         )
-        _, at_worst = _spread(np.concatenate([seen, long]), first, self.bins)
-        # Less than one person's share of a tail is not there at all.
-        at_worst = np.where(np.cumsum(at_worst[::-1])[::-1] > 0.3, at_worst, 0)
-        clipped = float(at_worst @ np.maximum(sizes - value, 0))
-        return Bound(value, clipped, float(seen.sum()), float(weights @ sizes))
 
-    def _tails(self, seen: Floats, last: int) -> tuple[Floats, Floats]:
-        """The people in the bins after `last`: the expected number, and a number that is unlikely to be passed."""
-        scale, beyond = self.scale, np.asarray(self.counts)[last + 1 : last + 1 + len(_AHEAD)]
-        widths = self.bins.widths(np.arange(last + 1 - len(seen), last + 1 + len(_AHEAD), dtype=np.float64))
-        density = seen / widths[: len(seen)]
-        # Real tails steepen a little from bin to bin. One that did not could hold any amount.
-        tails = density[-1] * _RATIOS[:, None] ** (_AHEAD * (0.94 + 0.06 * _AHEAD)) * widths[len(seen) :]
-        expected = tails[:, : len(beyond)]
-        misfit = (np.abs(beyond - expected) / (scale + 0.5 * np.sqrt(expected) * (scale > 0.1))).sum(axis=1)
-        fit = np.exp(np.maximum(misfit.min() - misfit, -700))
-
-        def chances(slowest: float) -> Floats:
-            """Of each ratio being the one by which the bins shrink."""
-            prior = np.where(max(1.2 * slowest, 0.05) >= _RATIOS, _RATIOS, 0)
-            chance: Floats = fit * np.concatenate([[0.25], prior[1:] / prior.sum()])
-            chance /= chance.sum()
-            return chance
-
-        # Tails seldom fatten, and one that is steepening tends to go on doing so.
-        falling = density[-4:][density[-4:].argmax() :]
-        average = math.pow(falling[-1] / falling[0], 1 / (len(falling) - 1)) if len(falling) > 1 else 1
-        latest = (falling[-1] + scale) / max(falling[-2], 1e-9) if len(falling) > 1 else 1
-        steepened = min(average, latest**2 / average)
-        # A decay that was seen through much noise is not relied on for the margin.
-        wary = steepened if seen.max() > 60 * scale and average < 0.4 else max(average, 0.6)
-        return chances(steepened) @ tails, tails[np.searchsorted(np.cumsum(chances(wary)), 0.98)]
+    def _tails(self, people: Floats, last: int) -> Floats:
+        """Fitted to the last three to six bins, the more of them the fewer people they hold."""
+        start, enough = last, 60 * max(self.scale, 2)
+        while start > max(last - 5, 0) and people[start - 1]:
+            if last - start >= 2 and people[start:].sum() >= enough:
+                break
+            start -= 1
+        beyond = np.asarray(self.counts)[last + 1 : last + 1 + AHEAD]
+        places = np.arange(start - 1, last + 1 + len(beyond), dtype=np.float64)
+        edges = self.bins.edges(places)
+        if self.bins.whole:
+            edges = edges * (places >= 0) + 0.5
+        return likely_tails(people[start : last + 1], beyond, edges, self.scale)
 
     def worth_another_look(self, bound: Bound | None) -> bool:
-        """Where people are few, or the bound rests on a long stretch of tail that was not seen."""
-        if bound is None or self.people is None:
+        """Where people are few, the tail is in doubt, or there is a hint of more people well past it."""
+        if bound is None or self.people is None or self.looks > len(_WORTH_A_LOOK):
             return True
-        if not bound.value or self.looks > 1:
-            return bound.clipped > bound.total / 4
-        visible = float(self.bins.edges(np.flatnonzero(self.people)[-1:].astype(float))[0])
-        return bound.people < 40 * self.scale or bound.value > 1.8 * visible
+        if not bound.value:
+            return False
+        far = np.asarray(self.counts)[np.flatnonzero(self.people)[-1] + 1 :][:32] / self.scale
+        hint = far.max() > 7 or np.convolve(far, np.ones(4)).max() > 11
+        return bool(hint) or bound.regret > _WORTH_A_LOOK[self.looks - 1]
+
+
+def _from_top(figures: Floats) -> Floats:
+    return np.cumsum(figures[:, ::-1], axis=1)[:, ::-1]
 
 
 def _spread(people: Floats, first: int, bins: Bins) -> tuple[Floats, Floats]:
-    """Sizes within the bins from `first` on, and the people at each: fewer toward the top where the next is emptier."""
-    fall = np.clip(np.append(people[1:], 0) / np.maximum(people, 1e-9), 0.02, 1)
-    shares = fall[:, None] ** _WITHIN_BIN
-    weights = people[:, None] * shares / shares.sum(axis=1, keepdims=True)
-    below = np.arange(first - 1, first - 1 + len(people), dtype=np.float64)[:, None]
+    """Sizes within the bins from `first` on, and each row's people at each: fewer toward an emptier bin."""
+    ratios = people[:, 1:] / np.maximum(people[:, :-1], 1e-9)
+    ones = np.ones((len(people), 1))
+    onward, so_far = np.hstack([ratios, 0 * ones]), np.hstack([ones, ratios])
+    shares = np.clip(np.where(onward > 0, onward, so_far), 0.02, 1)[..., None] ** _WITHIN_BIN
+    weights = shares * (people / shares.sum(axis=2))[..., None]
+    below = np.arange(first - 1, first - 1 + people.shape[1], dtype=np.float64)[:, None]
     sizes = bins.edges(below + _WITHIN_BIN)
     if bins.whole:
         sizes = np.maximum(sizes, bins.edges(below) + (below >= 0))
-    return sizes.ravel(), weights.ravel()
+    return sizes.ravel(), weights.reshape(len(people), -1)

@@ -106,12 +106,15 @@ def estimate(statistic: Statistic, estimates: Estimates, centres: Mapping[Operan
     kind = statistic.kind
     if kind in COUNTS:
         count = estimates[first_round(statistic)[0]]
-        return Figure(np.maximum(count.value.round(), 0), count.margin)
+        return Figure(np.maximum(count.value.round(), 0), _after_rounding(count.margin, 1))
     y, x = statistic.operands[0], statistic.operands[-1]
     if kind == "sum":
         low, high = y.bounds or (-1, 1)
         total = _total(estimates, y).clip(0 if low >= 0 else -np.inf, 0 if high <= 0 else np.inf)
-        return Figure(np.where(surely_empty(estimates, y), np.nan, total.value), total.margin)
+        return Figure(
+            np.where(surely_empty(estimates, y), np.nan, total.value),
+            _after_rounding(total.margin, y.quantum),
+        )
 
     moments = _Moments(estimates, centres, y)
     if kind == "avg":
@@ -129,6 +132,11 @@ def estimate(statistic: Statistic, estimates: Estimates, centres: Mapping[Operan
         correction = np.where(rows >= 1.5, rows / (rows - 1), np.nan)
         figure = Figure(figure.value * correction, figure.margin * correction)
     return figure.root() if kind.startswith("stddev") else figure
+
+
+def _after_rounding(margin: Floats, quantum: float) -> Floats:
+    """Rounding can carry an error that was within the margin to the next step past it."""
+    return np.maximum(margin, np.ceil(margin / quantum - 0.5) * quantum) if quantum else margin
 
 
 class _Moments:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from privsql.release import noise
-from privsql.release.bounds import Bins, Bound, margin
+from privsql.release.bounds import Bins, Bound, margin, shares
 from privsql.release.looks import find_bounds, find_spreads, known_bound
 from privsql.release.noise import Floats, Grid, Noise, double, noisy_totals
 from privsql.release.parts import Norm, Parts, Total, weigh_values
@@ -78,10 +78,11 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     for q in weights:
         if q in draws:
             capped_off = bounds[q].total * cap.clipped / cap.total if draws[q].cap and cap.total else 0
+            bound = replace(bounds[q], clipped=bounds[q].clipped + capped_off)
             # What is left of a sum about its centre says nothing of a cell's size, but its count does.
             sized = next((c for c in (q.count, ROWS) if q in centres and c in draws), q)
-            size = np.abs(totals[sized][: len(totals[q])]) + draws[sized].noise.scale
-            estimates[q] = _estimate(totals[q], draws[q], bounds[q], capped_off, size, centres.get(q, 0))
+            share = shares(totals[sized][: len(totals[q])], draws[sized].noise.scale)
+            estimates[q] = _estimate(totals[q], draws[q], bound, share, centres.get(q, 0))
         else:
             blank = np.full(
                 space.cells * (1 + (q == ROWS and bool(paired))), np.nan if space.bounds[q] is None else 0.0
@@ -141,10 +142,13 @@ def _choose_bounds(
                 Bins.of_reals(0 if q in centres else q.of.quantum) if fractional else q.bins(),
             )
 
+    # Of many cells some are likely to be empty, and the others then bear all the clipping.
+    crowded = math.pow(space.cells, 0.85)
+
     def may_clip(q: Quantity) -> float:
         # A bound that is 1 higher adds 1 / epsilon to each cell's noise, and gives 1 back for each person above
         # it. Clipping hardly moves a quantile, and its search adds noise many times.
-        return space.cells / space.share(weights[q]) if q in weights else 10 * space.cells / space.share(1)
+        return crowded * (10 if q not in weights else 1) / space.share(weights.get(q, 1))
 
     find_bounds(space, people, unknown, unit, may_clip)
 
@@ -238,26 +242,21 @@ def _additive(
 def _shared_values(space: Workspace, rows: str, quantity: Quantity, draw: _Draw) -> Floats:
     """Each value counts for its holders' weights, up to 1. A person's weights add up to at most the bound."""
     value = quantity.of.name
-    weigh_values(
-        space,
-        f"SELECT DISTINCT person, cell, {value} AS x FROM ({rows}) WHERE {value} IS NOT NULL",
-        draw.grid,
-    )
+    values = f"person, cell, {value} AS x FROM ({rows}) WHERE {value} IS NOT NULL"
+    if not space.distinct:
+        space.snapshot.keep("__values", f"SELECT DISTINCT {values}")
+    weigh_values(space, f"SELECT {values}" if space.distinct else "FROM __values", draw.grid)
     one = math.floor(1 / draw.grid.step)
     each = f"SELECT cell, least(sum(weight), {one}) AS weight FROM __weights GROUP BY cell, x"
     totals = f"SELECT cell AS slot, sum(weight) AS t0 FROM ({each}) GROUP BY cell"
     return noisy_totals(space.snapshot, totals, space.cells, [draw.noise])[0]
 
 
-def _estimate(
-    total: Floats, draw: _Draw, bound: Bound, capped_off: float, size: Floats, centre: float
-) -> Estimate:
+def _estimate(total: Floats, draw: _Draw, bound: Bound, share: Floats, centre: float) -> Estimate:
     step = draw.grid.step
     value, scale = total * step, draw.noise.scale * step
-    # Clipping takes from each cell roughly in proportion to its size.
-    clipping = (bound.clipped + capped_off) * size / size.sum()
     rounding = 0 if step == 1 and draw.grid.bound < 2**20 else bound.people * step
-    return Estimate(value, margin(draw.noise.margin * step, clipping) + rounding, scale, centre)
+    return Estimate(value, margin(draw.noise.margin * step, bound, share) + rounding, scale, centre)
 
 
 def _unpair(both: Estimate) -> tuple[Estimate, Estimate]:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from privsql.plan.model import Operand, Statistic
 from privsql.release import noise
@@ -22,7 +21,10 @@ from privsql.release.workspace import Workspace
 
 SEARCH_WEIGHT = 2
 """An order statistic takes several rounds, so it gets more of the purse than a sum does."""
-_POLISH_WEIGHT = 1
+_Steps = tuple[tuple[float, float], ...]
+_ONE_STEP: _Steps = ((0.75, 0.25),)
+_TWO_STEPS: _Steps = ((0.17, 0.06), (1.35, 0.07))
+"""The parts of that for each step of Newton's method: for the gap in rank, and for the slope."""
 _ROUNDS = 32
 _SAFE = 3.5
 """The standard deviations by which an edge must clear the target to become an end of the interval."""
@@ -54,6 +56,8 @@ class _Search:
     whole: bool
     """Whether the values, counted in their quantum, are whole numbers."""
     bins: int
+    enough: float
+    """Once the interval holds this share of the weight, one more round will do."""
 
     def start(self) -> tuple[Flags, Floats, Floats]:
         """The cells to search, and the ends of each one's interval."""
@@ -63,15 +67,13 @@ class _Search:
         width = (high[live] - low[live]) / self.bins
         width = np.ceil(width) if self.whole else width
         slots = self.bins + 2
-        first = np.arange(len(width)) * slots
-        spans = "JOIN __spans USING (cell)"
-        if self.space.cells == 1:
-            spans = f", (VALUES (0, {noise.double(low[0])}, {noise.double(width[0])})) AS __spans(first, low, width)"
-        else:
-            columns = {"cell": np.flatnonzero(live), "first": first, "low": low[live], "width": width}
-            self.space.snapshot.add("__spans", pa.table(columns))
+        first = np.arange(len(width), dtype=np.float64) * slots
+        spans = {"first": first, "low": low[live], "width": width}
+        rows = self.space.with_columns("FROM __weights", spans, np.flatnonzero(live))
         place = f"CAST(least(greatest(floor((x - low) / width) + 1, 0), {slots - 1}) AS INTEGER)"
-        totals = f"SELECT first + {place} AS slot, sum(weight) AS t0 FROM __weights {spans} GROUP BY slot"
+        totals = (
+            f"SELECT CAST(first AS INTEGER) + {place} AS slot, sum(weight) AS t0 FROM ({rows}) GROUP BY slot"
+        )
         purse, step = self.space.purse, self.grid.step
         draw = noise.laplace(purse, self.grid.sensitivity, min(epsilon, purse.part(1)))
         (counts,) = noisy_totals(self.space.snapshot, totals, len(width) * slots, [draw])
@@ -100,15 +102,22 @@ def order_statistic(
     exact = space.share(SEARCH_WEIGHT) / weight.value > 4000 * _ROUNDS
     crowds = weight.people * space.share(SEARCH_WEIGHT) / wanted.sum()
     polished = weight.value >= 4 and crowds > 2000 and not (extreme or exact)
-    epsilon = space.take(SEARCH_WEIGHT - _POLISH_WEIGHT * polished)
+    # The stronger the signal, the less a rough search needs, and the more is left for the steps.
+    strong = crowds * weight.total / (weight.people or 1) > 2500 * weight.value
+    steps = () if not polished else _TWO_STEPS if strong else _ONE_STEP
+    epsilon = space.take(SEARCH_WEIGHT - sum(map(sum, steps)))
 
     # A maximum is the minimum of the values negated.
     unit = (operand.quantum or 1) * (-1 if statistic.kind == "max" else 1)
-    x = f"CAST({operand.name} AS DOUBLE) / {noise.double(unit)}"
+    source, name = (space.ends[placed[unit < 0]], "value") if extreme else (rows, operand.name)
+    x = f"CAST({name} AS DOUBLE) / {noise.double(unit)}"
     x = f"round({x})" if operand.quantum else x
-    values = f"SELECT person, cell, {f'min({x})' if extreme else x} AS x FROM ({rows}) WHERE {operand.name} IS NOT NULL"
+    values = f"SELECT person, cell, {x} AS x FROM ({source}) WHERE {name} IS NOT NULL"
     grid = Grid.fit(weight.value, 4 * _ROUNDS / epsilon)
-    weigh_values(space, values + " GROUP BY person, cell" * extreme, grid)
+    if space.cells > 1 and not extreme:
+        space.snapshot.keep("__values", values)
+        values = "FROM __values"
+    weigh_values(space, values, grid)
 
     low, high = sorted(end / unit for end in ends)
     if operand.quantum:
@@ -116,14 +125,23 @@ def order_statistic(
     else:
         high += (abs(high) + high - low) * 2**-40 + 1e-60
     bins = 16 if wanted.sum() >= 500 else 256 if exact else 64 if crowds > 20_000 else 16
-    search = _Search(space, grid, wanted, low, high, ends == operand.bounds, bool(operand.quantum), bins)
+    search = _Search(
+        space,
+        grid,
+        wanted,
+        low,
+        high,
+        ends == operand.bounds,
+        bool(operand.quantum),
+        bins,
+        0.15 * (steps == _TWO_STEPS),
+    )
     value, margin = (
         _least(search, epsilon) if extreme else _quantile(search, statistic, weight, epsilon, exact)
     )
     if extreme and operand.bounds and not exact:
         margin = np.maximum(margin, value - min(end / unit for end in operand.bounds))
-    if polished:
-        value, margin = _polish(space, rows, x, statistic.fraction, value, margin)
+    value, margin = _polish(space, rows, x, statistic.fraction, value, margin, steps)
     value = value.round() if search.whole and statistic.kind == "quantile_disc" else value
     return np.clip(value * unit, *(operand.bounds or (-np.inf, np.inf))), margin * abs(unit)
 
@@ -145,22 +163,31 @@ def _start(statistic: Statistic, values: Floats, people: Floats) -> tuple[float,
 
 
 def _polish(
-    space: Workspace, rows: str, x: str, fraction: float, value: Floats, margin: Floats
+    space: Workspace, rows: str, x: str, fraction: float, value: Floats, margin: Floats, steps: _Steps
 ) -> tuple[Floats, Floats]:
-    """One step of Newton's method. A person's rows on the two sides of `value` mostly cancel, so the gap in
+    """Steps of Newton's method. A person's rows on the two sides of `value` mostly cancel, so the gap in
     rank has a far lower bound than their number, and so less noise."""
-    gap = Quantity("sum", Operand(f"(CAST({x} <= guess AS INTEGER) - {noise.double(fraction)})", exact=False))
+    side = f"(CAST({x} <= guess AS INTEGER) - {noise.double(fraction)})"
+    gap = Quantity("sum", Operand(side, exact=(64 * fraction) % 1 == 0))
     near = Quantity("count", Operand(f"CASE WHEN abs({x} - guess) <= reach THEN 1 END"))
-    open_ = margin > 0
-    about = space.with_columns(rows, {"guess": np.nan_to_num(value), "reach": np.where(open_, margin, -1)})
-    weights = {gap: 0.75 * _POLISH_WEIGHT, near: 0.25 * _POLISH_WEIGHT}
-    found = measure(space, f"SELECT * FROM ({about}) WHERE reach >= 0", Request(weights))
-    slope = found[near].value / (2 * margin)
-    step = np.clip(-found[gap].value / slope, -margin, margin)
-    # Values may bunch, so the slope here need not be the average one.
-    closer = found[gap].margin / slope + np.abs(step) * (0.5 + found[near].margin / found[near].value)
-    better = open_ & (found[near].value > found[near].margin) & (closer < margin)
-    return np.where(better, value + step, value), np.where(better, closer, margin)
+    earlier = np.zeros(space.cells)
+    for for_gap, for_slope in steps:
+        open_ = margin > 0
+        figures = {"guess": np.nan_to_num(value), "reach": np.where(open_, margin, -1)}
+        about = f"SELECT * FROM ({space.with_columns(rows, figures)}) WHERE reach >= 0"
+        found = measure(space, about, Request({gap: for_gap, near: for_slope}))
+        slope = found[near].value / (2 * margin)
+        step = np.clip(-found[gap].value / slope, -margin, margin)
+        # Where values bunch, the slope here is not the average one, and the steps do not shrink.
+        bunching = np.fmax(np.minimum(2 * np.abs(step / earlier), 1), 0.1)
+        astray = np.abs(step) * np.hypot(bunching, found[near].margin / found[near].value)
+        # The margin allows for clipping all on one side, but those who are clipped lie on both.
+        doubt = np.sqrt((found[gap].margin ** 2 + 3 * (3 * found[gap].scale) ** 2) / 4)
+        closer = np.hypot(doubt / slope, astray)
+        better = open_ & (found[near].value > found[near].margin) & (closer < margin)
+        value, margin = np.where(better, value + step, value), np.where(better, closer, margin)
+        earlier = np.where(better, step, 0)
+    return value, margin
 
 
 @dataclass(frozen=True)
@@ -200,7 +227,7 @@ def _at_rank(search: _Search, target: _Target, epsilon: float) -> tuple[Floats, 
     # The standard deviation of (weight below - fraction * total) at each edge, in noise scales.
     q, below = target.fraction, np.arange(1, search.bins + 2)
     spread = np.sqrt(2 * ((1 - q) ** 2 * below + q**2 * (search.bins + 2 - below)))
-    slack = target.weight.clipped / (2 * live.sum())
+    slack = math.sqrt(target.weight.clipped * target.weight.at_worst) / (2 * live.sum())
     pace = _Pace(epsilon, 5 * _SAFE * spread.max() * search.grid.bound, target.weight.total / live.sum())
     while live.any() and (share := pace.next_share()):
         seen = search.histogram(live, low, high, share)
@@ -213,7 +240,7 @@ def _at_rank(search: _Search, target: _Target, epsilon: float) -> tuple[Floats, 
         value[live], margin[live] = _locate(seen.edges, gap, lean, search.whole)
         low[live], high[live], inside = _narrow(seen.edges, gap, _SAFE * error)
         full = total[live] > max(_SAFE * seen.total_error, 0.5)
-        pace.note(inside[full], total[live][full])
+        pace.note(inside[full], total[live][full], search.enough)
 
         done = live & search.settled(low, high)
         value[done] = low[done] if search.whole else _simplest(low[done], high[done])
@@ -242,11 +269,13 @@ class _Pace:
         self.left = self.left - share if self.rounds else 0
         return share * (1 - 1e-9)
 
-    def note(self, inside: Floats, totals: Floats) -> None:
+    def note(self, inside: Floats, totals: Floats, enough: float) -> None:
         """The weight still inside the interval, and in all, for each cell that is clearly not empty."""
         typical = float(np.median(inside)) if len(inside) else 0
         self.need = self.safe_weight / max(typical, 1e-9)
         self.coarse = not len(inside) or typical > 0.6 * float(np.median(totals))
+        if not self.coarse and typical < enough * float(np.median(totals)):
+            self.need = self.left
 
 
 def _narrow(edges: Floats, gap: Floats, doubt: Floats) -> tuple[Floats, Floats, Floats]:

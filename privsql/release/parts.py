@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from privsql.engines.protocol import row_counts
+from privsql.engines.trees import table, text_of
 from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
 from privsql.release.noise import Grid, double
-from privsql.release.quantities import NORM_FLOOR, Quantity
+from privsql.release.quantities import NORM_FLOOR, ROWS, Quantity
 from privsql.release.workspace import Workspace
 
 Norm = Literal["L1", "L2", "max"]
@@ -41,16 +43,33 @@ class Parts:
             release.one_scan and counts_only and not release.one_group_each and space.cells > 1
         )
         columns = [
-            f"CAST({q.of_one_row() if by_row else q.aggregate()} AS DOUBLE) AS m{n}"
+            f"CAST({q.of_one_row() if by_row else q.aggregate(space.distinct)} AS DOUBLE) AS m{n}"
             for q, n in self._place.items()
         ]
         gross = "abs({})" if by_row else "sum(abs({}))"
         columns += [f"{gross.format(q.of.name)} AS gross{n}" for q, n in self._place.items() if q.inexact]
         query = f"SELECT person, {'cell, ' * (space.cells > 1)}{', '.join(columns)} FROM ({rows})"
         self._parts = f"({query})" if by_row and counts_only else "__parts"
+        self._counted = None
+        # The engine knows how many rows each person has. Cells that were chosen may hold only some of them.
+        if (
+            counts_only
+            and quantities == [ROWS]
+            and release.every_row
+            and not (single_rows or release.chooses_groups)
+        ):
+            self._counted = text_of(table(row_counts(release.tables[0])))
+            if space.cells == 1 and not release.key_types:
+                self._parts = f"(SELECT person, rows AS m0 FROM {self._counted})"
         if self._parts == "__parts":
             self._snapshot.keep("__parts", query + ("" if by_row else " GROUP BY ALL"))
         self._norms = ""
+        cell = "cell" if space.cells > 1 else "0 AS cell"
+        space.ends = {
+            q: f"SELECT person, {cell}, m{n} AS value FROM {self._parts}"
+            for q, n in self._place.items()
+            if q.kind in ("min", "max")
+        }
 
     def part(self, quantity: Quantity) -> str:
         return f"m{self._place[quantity]}"
@@ -96,6 +115,8 @@ class Parts:
             columns.append(f"{norm} AS {self.norm(quantity)}")
         if self._one_each:
             self._norms = f"(SELECT *, {', '.join(columns)} FROM {self._parts})"
+        elif self._counted:
+            self._norms = f"(SELECT person, rows AS n0 FROM {self._counted})"
         else:
             self._norms = "__norms"
             self._snapshot.keep(
@@ -116,15 +137,17 @@ class Parts:
                 f"{self.norm(total.quantity)} > {double(total.grid.bound)}" for total in totals
             )
             parts = ranked if any(total.cap for total in totals) else self._parts
-            rows = f"{parts} LEFT JOIN (SELECT * FROM __norms WHERE {over}) USING (person)"
+            rows = f"{parts} LEFT JOIN (SELECT * FROM {self._norms} WHERE {over}) USING (person)"
         slot, grouping = ("0", "") if self._cells == 1 else ("cell", " GROUP BY cell")
         return f"SELECT {slot} AS slot, {', '.join(columns)} FROM {rows}{grouping}"
 
 
 def weigh_values(space: Workspace, values: str, grid: Grid) -> None:
-    """From `values`, which gives person, cell and x, keep `__weights`. A person's add up to at most the bound."""
-    space.snapshot.keep("__values", values)
-    norms = "SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM __values GROUP BY person"
+    """From `values`, which gives person, cell and x, keep `__weights`. A person's add up to at most the bound.
+
+    `values` is run twice.
+    """
+    norms = f"SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM ({values}) GROUP BY person"
     norms += f" HAVING norm > {double(grid.bound)}"
-    weights = f"SELECT cell, x, {grid.steps('1e0', 'norm')} AS weight FROM __values LEFT JOIN ({norms}) USING (person)"
-    space.snapshot.keep("__weights", weights)
+    rows = f"({values}) LEFT JOIN ({norms}) USING (person)"
+    space.snapshot.keep("__weights", f"SELECT cell, x, {grid.steps('1e0', 'norm')} AS weight FROM {rows}")

@@ -40,12 +40,14 @@ class Quantity:
         """Of the values that it is about."""
         return Quantity("count", self.of)
 
-    def aggregate(self) -> str:
-        """SQL for one person's contribution to one group."""
+    def aggregate(self, distinct: bool) -> str:
+        """SQL for one person's contribution to one group. `distinct` says that no value is repeated there."""
         value = self.of.name
         if self.kind in ("heads", "presence"):
             return f"least(count({value}), 1)"
-        return f"count(DISTINCT {value})" if self.kind in ("values", "shared") else f"{self.kind}({value})"
+        if self.kind in ("values", "shared"):
+            return f"count({'' if distinct else 'DISTINCT '}{value})"
+        return f"{self.kind}({value})"
 
     def of_one_row(self) -> str:
         return self.of.name if self.kind in ("sum", "min", "max") else f"({self.of.name} IS NOT NULL)"

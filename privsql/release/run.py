@@ -12,13 +12,23 @@ from privsql.engines.protocol import Snapshot
 from privsql.engines.public import PublicDatabase
 from privsql.errors import QueryRefused
 from privsql.plan.model import COUNTS, MAX_CELLS, MAX_TEXT, ORDER_STATISTICS, Release, check_matches
+from privsql.release.arrays import has_null, to_arrow
 from privsql.release.estimates import Figure, allow_for_selection, centre, estimate, is_sharp, look_occupied
 from privsql.release.groups import choose_groups, offer_cells, rows_in_cells
 from privsql.release.looks import known_bound
 from privsql.release.measure import STAIRCASE_PAYS, Request, measure
 from privsql.release.noise import Flags, Mechanism, Purse
 from privsql.release.order import SEARCH_WEIGHT, order_statistic
-from privsql.release.quantities import HEADS, PRESENCE, ROWS, Quantity, first_round, ranking, second_round
+from privsql.release.quantities import (
+    EVERY_ROW,
+    HEADS,
+    PRESENCE,
+    ROWS,
+    Quantity,
+    first_round,
+    ranking,
+    second_round,
+)
 from privsql.release.workspace import Workspace
 
 _GROUPS_SHARE = 1 / 3
@@ -36,9 +46,15 @@ def needs_delta(release: Release, mechanism: Mechanism) -> bool:
 
 def public_inputs(release: Release, public: PublicDatabase) -> Inputs:
     """The earlier releases that this one reads must be in the public database."""
+
+    def run(query: str) -> pa.Table:
+        if any(name.startswith("__release") for name in release.reads):
+            return public.run(query)
+        return public.remember(query, lambda: public.run(query))
+
     check_matches(int(str(public.row(query)[0])) for query in release.matches)
     cells = (
-        public.run(f"SELECT * FROM (SELECT * FROM ({release.domain}) LIMIT {MAX_CELLS + 1}) ORDER BY ALL")
+        run(f"SELECT * FROM (SELECT * FROM ({release.domain}) LIMIT {MAX_CELLS + 1}) ORDER BY ALL")
         if release.domain
         else None
     )
@@ -46,7 +62,7 @@ def public_inputs(release: Release, public: PublicDatabase) -> Inputs:
         raise QueryRefused(
             f"The query asks for more than {MAX_CELLS:,} groups. Filter them, or group more coarsely."
         )
-    tables = {name: public.run(query) for name, query in release.inputs.items()}
+    tables = {name: run(query) for name, query in release.inputs.items()}
     texts = [
         c for rows in tables.values() for c in rows.columns if c.type in (pa.string(), pa.large_string())
     ]
@@ -89,9 +105,7 @@ def run_release(
 
     hides = cells is not None and not release.chooses_groups
     if count and (release.statistics or hides):
-        null_keys = (
-            np.any([column.is_null() for column in cells.columns], axis=0) if hides and cells else None
-        )
+        null_keys = has_null(cells) if hides else None
         figures, shown = _measure_all(Workspace(snapshot, release, purse, mechanism, count), null_keys)
     else:
         # An ungrouped aggregate has one row even where nothing may be said.
@@ -141,12 +155,14 @@ def _measure_all(space: Workspace, null_keys: Flags | None) -> tuple[list[Figure
     """Each statistic, and the cells to show. `null_keys` is given where cells may be empty."""
     release, rows = space.release, rows_in_cells(space.release)
     ordered = [statistic for statistic in release.statistics if statistic.kind in ORDER_STATISTICS]
+    # Extremes come first, since they read what the first round has kept.
+    ordered.sort(key=lambda statistic: statistic.kind not in ("min", "max"))
     second = _second_request(release)
     later = len(second.weights) + SEARCH_WEIGHT * len(ordered)
     first = _first_request(release, null_keys is not None, float(space.purse.epsilon), space.cells, later)
     space.weight = sum(first.weights.values()) + later
     with np.errstate(all="ignore"):
-        estimates = measure(space, rows, first)
+        estimates = measure(space, _distinct(space, rows, first), first)
         shown = np.ones(space.cells, bool) if null_keys is None else look_occupied(estimates, null_keys)
         estimates = allow_for_selection(estimates, shown)
         figures = {
@@ -163,6 +179,17 @@ def _measure_all(space: Workspace, null_keys: Flags | None) -> tuple[list[Figure
         return [figures.get(s) or estimate(s, estimates, centres) for s in release.statistics], shown
 
 
+def _distinct(space: Workspace, rows: str, request: Request) -> str:
+    """Counting the distinct values of a column takes two passes, and neither needs repeated rows."""
+    kinds, operands = ({getattr(q, part) for q in request.weights} for part in ("kind", "of"))
+    operands -= {EVERY_ROW}
+    if request.ranked or "shared" not in kinds or kinds & {"count", "sum"} or len(operands) > 1:
+        return rows
+    space.snapshot.keep("__distinct", f"SELECT DISTINCT person, cell, {operands.pop().name} FROM ({rows})")
+    space.distinct = True
+    return "FROM __distinct"
+
+
 def _reads_rows_again(release: Release) -> bool:
     several = any(
         second_round(s) or s.kind in (*ORDER_STATISTICS, "shared_values") for s in release.statistics
@@ -175,11 +202,11 @@ def _table(release: Release, cells: pa.Table | None, figures: list[Figure], show
     for n, (statistic, figure) in enumerate(zip(release.statistics, figures, strict=True)):
         nothing = np.where(np.isnan(figure.value), np.nan, 0) if statistic.kind in COUNTS else np.nan
         value = np.where(shown, figure.value, nothing)
-        missing = ~np.isfinite(value)
-        columns[f"__value{n}"] = pa.array(value, mask=missing)
-        columns[f"__margin{n}"] = pa.array(figure.margin, mask=missing | ~np.isfinite(figure.margin))
-    table = pa.table(columns or {"__value0": np.zeros(len(shown))})
-    return table if release.keeps_empty_groups else table.filter(shown)
+        known = np.isfinite(value)
+        columns[f"__value{n}"] = to_arrow(value, known)
+        columns[f"__margin{n}"] = to_arrow(figure.margin, known & np.isfinite(figure.margin))
+    table = pa.table(columns or {"__value0": to_arrow(np.zeros(len(shown)))})
+    return table if release.keeps_empty_groups or shown.all() else table.take(to_arrow(np.flatnonzero(shown)))
 
 
 def _threshold_notice(release: Release, threshold: int, count: int) -> str:
@@ -205,7 +232,7 @@ def _notices(
 ) -> Iterator[str]:
     if cells is not None and not shown.all():
         # The NULL key is always on the list and seldom in the data, so its absence alone is no news.
-        hidden = int((~shown & ~np.any([column.is_null() for column in cells.columns], axis=0)).sum())
+        hidden = int((~shown & ~has_null(cells)).sum())
         if hidden:
             fate = "count as empty" if release.keeps_empty_groups else "are left out"
             yield f"{hidden:,} possible group(s) look empty through the noise and {fate}. Small ones may be among them."

@@ -173,10 +173,12 @@ def test_a_csv_is_read_once_for_each_version(steward, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         old, *_ = pool.map(steward.open, [CSV] * 4)
     assert len(reads) == 1
+    copies = set((policy.state / "sources/copies").iterdir())
     steward.write("t.csv", "id\n2\n")
     assert steward.rows(steward.open(CSV), "SELECT id FROM t") == [(2,)]
     assert steward.rows(old, "SELECT id FROM t") == [(1,)]
-    assert len(list((policy.state / "sources/copies").iterdir())) == 1
+    assert copies
+    assert not any(path.exists() for path in copies)
 
 
 def test_processes_open_the_same_files_at_once(steward):

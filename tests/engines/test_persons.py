@@ -27,7 +27,10 @@ def test_the_person_is_found_once_and_not_by_a_join_in_each_query(steward):
     assert engine.schema("orders") == {"id": "INTEGER"}
     views = dict(steward.rows(engine, "SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"))
     assert [views[name].count(" JOIN ") for name in ("people", "orders", "items")] == [0, 0, 0]
-    assert len(steward.rows(engine, "FROM duckdb_tables() WHERE table_name = 'rows'")) == 1
+    assert (
+        len(steward.rows(engine, "FROM duckdb_tables() WHERE table_name = 'rows' AND sql LIKE '%what%'")) == 1
+    )
+    assert steward.rows(engine, "FROM __rows_of_items ORDER BY 1") == [(1, 2), (2, 1)]
 
 
 def test_rows_without_a_person_are_reported_or_dropped(steward):

@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from privsql.engines.protocol import PERSON
+from privsql.engines.protocol import PERSON, row_counts
 from privsql.plan.model import ORDER_STATISTICS
 from privsql.release import noise, run_release
 
@@ -51,6 +51,9 @@ class Neighbours:
                 n for n in range(len(rows)) if name not in self.ids or rows["who"][n].as_py() not in people
             ]
             _add(cursor, name, rows.take(pa.array(self._rng.sample(kept, len(kept)), pa.int64())))
+            if name in self.ids:
+                counts = f'SELECT {PERSON} AS person, count(*)::DOUBLE AS rows FROM "{name}" GROUP BY ALL'
+                cursor.execute(f'CREATE TEMP VIEW "{row_counts(name)}" AS {counts}')
         return cursor
 
     def close(self):
@@ -104,7 +107,11 @@ class Audit:
         if len(calls) != len(totals):
             self.breaches.append(f"{len(totals)} columns left the engine with {len(calls)} noises")
         self.seen[
-            "search round" if "__spans" in query else "bound" if "AS histogram" in query else "total"
+            "search round"
+            if "FROM __weights" in query and "width" in query
+            else "bound"
+            if "AS histogram" in query
+            else "total"
         ] += 1
         for n, call in enumerate(calls):
             self._check(call, {who: move[n] for who, move in moves.items()})

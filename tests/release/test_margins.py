@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from privsql.release.bounds import LOOKS, Bins, Sighting, margin
 from tests.support import connect
 
 PEOPLE, GROUPS = 6000, 6
@@ -43,9 +44,7 @@ def errors_over_margins(world, aggregates, runs, mechanism="auto"):
     true = dict(plain.execute(f"SELECT g, {aggregates[0]} FROM t GROUP BY g").fetchall())
     sql = f"SELECT g, margin({aggregates[0]}), {', '.join(aggregates)} FROM t WHERE g < {GROUPS} GROUP BY g"
     rows = [row for _ in range(runs) for row in con.execute(sql).fetchall()]
-    shown = [
-        abs(float(value) - float(true[g])) / margin for g, margin, value, *_ in rows if value is not None
-    ]
+    shown = [abs(float(value) - float(true[g])) / width for g, width, value, *_ in rows if value is not None]
     assert len(shown) > 0.8 * runs * GROUPS
     return np.array(shown)
 
@@ -92,3 +91,39 @@ def test_empty_groups_are_hidden_and_full_ones_are_not(world, aggregate):
     ]
     assert sum(g is not None and g < GROUPS for g in groups) == 15 * GROUPS
     assert len(groups) - 15 * GROUPS <= 0.05 * 15 * 41
+
+
+def clipping_held(sizes, epsilon, runs=150):
+    """How often the margin holds, and would hold with no allowance for clipping, over simulated histograms."""
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(runs):
+        bins = Bins(-40, 200, 2 ** (rng.random() / 2))
+        counts = np.diff(np.searchsorted(sizes, bins.edges(np.arange(-1.0, bins.count)), "right"))
+        seen, left = Sighting(bins), epsilon
+        for share in LOOKS:
+            left -= share * epsilon
+            seen = seen.with_look(counts + rng.laplace(size=bins.count) / (share * epsilon), share * epsilon)
+            if not seen.worth_another_look(bound := seen.bound(1 / left)):
+                break
+        error = abs(rng.laplace() * bound.value / left - np.maximum(sizes - bound.value, 0).sum())
+        noise = 3 * bound.value / left
+        outcomes.append((error <= margin(noise, bound, np.ones(1))[0], error <= noise))
+    return np.mean(outcomes, axis=0)
+
+
+@pytest.mark.parametrize("epsilon", [0.3, 1, 5])
+@pytest.mark.parametrize("shape", ["lognormal", "power law", "a far crowd"])
+def test_margins_allow_for_a_heavy_tail(shape, epsilon):
+    rng = np.random.default_rng(1)
+    sizes = {
+        "lognormal": rng.lognormal(0, 1.5, 50_000),
+        "power law": 1 + rng.pareto(2.5, 50_000),
+        "a far crowd": np.append(rng.lognormal(0, 0.5, 50_000), rng.lognormal(4, 0.3, int(400 / epsilon))),
+    }
+    assert clipping_held(np.sort(sizes[shape]), epsilon)[0] >= 0.88
+
+
+def test_noise_alone_would_not_cover_a_heavy_tail():
+    sizes = np.sort(np.random.default_rng(1).lognormal(0, 2, 50_000))
+    held, without = clipping_held(sizes, 0.1)
+    assert held > 0.85 > 0.75 > without
