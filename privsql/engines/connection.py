@@ -9,6 +9,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
+from privsql.engines.progress import hide_own_bar
 from privsql.engines.trees import fill, rows
 
 
@@ -28,8 +29,9 @@ def connect(spill: Path) -> DuckDBPyConnection:
     # A plain SET would not reach the cursors. The calendar, like the zone, otherwise follows the machine.
     connection.execute(
         "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian';"
-        "SET GLOBAL parquet_metadata_cache = true; SET enable_progress_bar = false"
+        "SET GLOBAL parquet_metadata_cache = true"
     )
+    hide_own_bar(connection)
     return connection
 
 

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
+from privsql.engines.progress import hide_own_bar
 from privsql.engines.protocol import Schema
 from privsql.errors import DataError, OperationalError, ProgrammingError
 
@@ -46,8 +47,9 @@ class PublicDatabase:
         self._connection = duckdb.connect(
             config=_LOCKS | ({"memory_limit": f"{memory_mb}MiB"} if memory_mb else {})
         )
+        hide_own_bar(self._connection)
         self._connection.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true;"
+            "SET TimeZone = 'UTC'; SET lock_configuration = true;"
             # Lets a query with margin() bind. The planner replaces every call, or refuses it.
             "CREATE MACRO margin(x) AS CASE WHEN x IS NULL THEN 0 ELSE 0 END::DOUBLE"
         )
