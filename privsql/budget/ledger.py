@@ -49,6 +49,7 @@ class Ledger:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._db = database.connect(policy.state / "ledger.sqlite")
+        self._caught_up: set[str] = set()
 
     def admit(self, analyst: str, cost: Cost, *, key: str, sql: str, reuse: bool) -> Admission:
         """Charge for a query, durably, or raise and charge nothing.
@@ -59,10 +60,11 @@ class Ledger:
         self._budget(analyst)
         # An answer once paid for stays so, so what looks free here cannot turn into a charge below.
         free = reuse and self.peek(analyst, key)
-        if not free:
+        if not free and analyst not in self._caught_up:
             # After a budget is edited this reads the whole history, which must not happen under the lock.
             with database.reporting():
                 self._accounts(analyst)
+            self._caught_up.add(analyst)
         with database.transaction(self._db, durable=not free):
             if self.suspended(analyst):
                 raise OperationalError(
