@@ -9,7 +9,7 @@ from benchmarks.scoring import aligned, by_key, runs_for
 from benchmarks.timing import fetch
 
 EPSILONS = (0.1, 1, 5)
-CELLS = 120
+CELLS = 300
 GROUPS, DECLARED = 10, 100
 
 _NORMAL = "sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())"
@@ -33,7 +33,7 @@ def _awkward_data():
 def _score(ours, case, truth, epsilon):
     ours.execute(f"SET epsilon = {epsilon}")
     sql, width = case.sql(margins=True), len(case.figures)
-    answers = [by_key(fetch(ours, sql), case.key) for _ in range(runs_for(CELLS, len(truth)))]
+    answers = [by_key(fetch(ours, sql), case.key) for _ in range(runs_for(CELLS, len(truth), 30))]
     values, margins = np.split(np.array([aligned(answer, truth, 2 * width) for answer in answers]), 2, axis=2)
     errors = np.abs(values - np.array(list(truth.values()), float))
     shown = ~np.isnan(values)
