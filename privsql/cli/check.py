@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from privsql.cli.options import PolicyArgument
-from privsql.cli.terminal import say
+from privsql.cli.terminal import say, tidy_on_interrupt
 
 
 def check(
@@ -16,7 +16,8 @@ def check(
     """Verify a policy against its data, and say what analysts can learn. It spends no budget."""
     from privsql.checking.report import check_policy
 
-    report = check_policy(Path(policy))
+    with tidy_on_interrupt():
+        report = check_policy(Path(policy))
     for title, lines in report.sections.items():
         say(title, "bold", stderr=False)
         say("".join(f"  {line}\n" for line in lines), stderr=False, wrap=False)

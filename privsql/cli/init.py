@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from privsql.cli.terminal import printable, say
+from privsql.cli.terminal import printable, say, tidy_on_interrupt
 from privsql.errors import OperationalError
 
 
@@ -62,7 +62,8 @@ def init(
         values=values,
         bounds=bounds,
     )
-    draft = draft_policy(data, output, wishes, _ask if sys.stdin and sys.stdin.isatty() else None)
+    with tidy_on_interrupt():
+        draft = draft_policy(data, output, wishes, _ask if sys.stdin and sys.stdin.isatty() else None)
     with output.open("x", encoding="utf-8") as file:
         file.write(draft.text)
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.text import Text
@@ -46,3 +48,19 @@ def say(text: str, style: str = "", *, stderr: bool = True, wrap: bool = True) -
 def complain(message: str) -> None:
     # Not wrapped, since a hint is often a query or a command to copy.
     say(f"Error: {message}", "red", wrap=False)
+
+
+@contextmanager
+def tidy_on_interrupt() -> Iterator[None]:
+    """Ctrl-C unwinds here, where it would otherwise leave at once, so that scratch copies of the data are removed."""
+    before = signal.getsignal(signal.SIGINT)
+    if before is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":  # DuckDB's way of passing it on
+            raise
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -74,9 +74,8 @@ def tidy_cells(path: Path, layout: Layout, options: Csv, skip: int = 0) -> exp.S
 
 def tidy(cell: Tree, options: Csv) -> Tree:
     """Without the spaces round it, and NULL where it stands for that."""
-    none = "nulls" in options.model_fields_set and not options.nulls
     text = _trimmed(cell)
-    nulls = ("", *options.nulls, *(() if none else _NULLS))
+    nulls = ("",) if options.nulls == () else ("", *_NULLS, *(options.nulls or ()))
     return fill("CASE WHEN NOT $null THEN $text END", null=text.isin(*nulls), text=text)
 
 

@@ -58,8 +58,9 @@ def read_rows(path: Path) -> Rows:
 
 def read_layout(path: Path, file: TextIO, options: Csv) -> tuple[Layout, Iterator[str]]:
     """How the open file is laid out, and the lines below its header."""
-    head = list(islice(file, options.skip, options.skip + _SAMPLE_LINES))
-    titles = options.header is None and "skip" not in options.model_fields_set
+    skip = options.skip or 0
+    head = list(islice(file, skip, skip + _SAMPLE_LINES))
+    titles = options.header is None and options.skip is None
     start, (delimiter, *rivals) = _dialect(path, head, options.delimiter, titles)
     if rivals:
         raise PolicyError(
@@ -77,7 +78,7 @@ def read_layout(path: Path, file: TextIO, options: Csv) -> tuple[Layout, Iterato
         start += end
     # As they would be typed: a Mac may store an accent apart from its letter, and a sheet's header may wrap.
     names = options.names or tuple(unicodedata.normalize("NFC", " ".join(name.split())) for name in first)
-    return Layout(names, delimiter, options.skip + start, title > 0), chain(head[start:], file)
+    return Layout(names, delimiter, skip + start, title > 0), chain(head[start:], file)
 
 
 def write_body(lines: Iterator[str], target: Path) -> None:

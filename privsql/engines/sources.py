@@ -136,8 +136,7 @@ class Sources:
             if files.stamp(paths) != stamp:
                 raise PolicyError("the file changed while it was being read. Try again once it is complete.")
 
-        reading = (entry.csv, entry.csv and sorted(entry.csv.model_fields_set), entry.sheet, entry.protection)
-        facts = (stamp, reading, entry.columns, entry.linking_columns)
+        facts = (stamp, entry.csv, entry.sheet, entry.protection, entry.columns, entry.linking_columns)
         return self._source(self._copied(self._store.fill(facts, read)), stamp)
 
     def _copied(self, path: Path) -> exp.Table:

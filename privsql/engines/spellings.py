@@ -151,7 +151,7 @@ def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[
     usual, evidence = (wanted, exp.false()) if wanted else _usual_family(spellings, families)
     if usual != "text":
         rows(cells.connection, fill("DELETE FROM spellings WHERE $absent", absent=_like(_ABSENT)))
-    elif not entry.type and cells.options and "nulls" not in cells.options.model_fields_set:
+    elif not entry.type and cells.options and cells.options.nulls is None:
         spellings.refuse_bare_na()
     value = _CELL
     widest: Mapping[str, Tree] = {"BOOLEAN" if usual == "boolean" else "VARCHAR": exp.true()}

@@ -1,7 +1,7 @@
 """Reads large CSV files in one pass: the first rows propose each column's reading, and every cell confirms it.
 
 A cell that would have changed the reading stops the pass. The caller then judges all cells together, which takes
-several times as long, and finds either the right reading or the words for what is wrong.
+two or three times as long, and finds either the right reading or the words for what is wrong.
 """
 
 import re

@@ -27,10 +27,10 @@ class Csv(Model):
     delimiter: Text | None = None
     header: Flag | None = None
     names: Texts = ()
-    skip: Whole = 0
+    skip: Whole | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Texts = ()
-    nulls: Texts = ()
+    nulls: Texts | None = None
     encoding: Text = "utf-8"
 
 
@@ -74,7 +74,7 @@ def file_faults(table: FileKeys) -> Iterator[Fault]:
 def _csv(csv: Csv) -> Iterator[Fault]:
     if csv.delimiter and (len(csv.delimiter) != 1 or csv.delimiter in '"\r\n\0'):
         yield ("delimiter",), 'expected one character, such as ";" or "\\t" (a tab, in double quotes).'
-    if csv.skip < 0:
+    if csv.skip and csv.skip < 0:
         yield ("skip",), "this is the number of lines above the header, so at least 0."
     if csv.header is False and not csv.names:
         yield ("header",), "without a header the columns need names. Add `names: [first, second, ...]`."

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -175,6 +176,13 @@ def test_it_overwrites_nothing(run, refused):
     Path("policy.yaml").write_text("mine")
     assert run("init", *write(users=USERS)).status == 1
     assert Path("policy.yaml").read_text() == "mine"
+
+
+def test_ctrl_c_leaves_no_copy_of_the_data(run, monkeypatch):
+    monkeypatch.setattr("privsql.drafting.draft.find_graph", lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    assert run("init", *write(users=USERS)).status == 130
+    assert [path.name for path in Path().iterdir()] == ["users.csv"]
 
 
 def test_real_files(init, run, shared):
