@@ -22,8 +22,10 @@ tables:
     key: patient_id
     unit: patient_id               # the person to protect
     columns:                       # `values` and `bounds` are optional public facts that sharpen answers
+      patient_id: {type: BIGINT}   # analysts see types, so they are stated and not left to the data
       name: {hidden: true}
-      age: {bounds: [0, 100]}
+      age: {type: BIGINT, bounds: [0, 100]}
+      weight: {type: BIGINT}
       sex: {values: [female, male]}
       district: {values: [Centre, Harbour, Hillside, Northgate, Riverside]}
       insurance: {values: [public, private, none]}
@@ -35,9 +37,12 @@ tables:
     key: visit_id
     unit: patient_id               # all of a patient's visits are protected together
     columns:
-      patient_id: {references: patients}
-      department_id: {references: departments}
-      day: {bounds: [2025-01-01, 2025-12-31]}
+      visit_id: {type: BIGINT}
+      patient_id: {type: BIGINT, references: patients}
+      department_id: {type: BIGINT, references: departments}
+      day: {type: DATE, bounds: [2025-01-01, 2025-12-31]}
+      wait_minutes: {type: BIGINT}
+      cost: {type: DOUBLE}
 
   # A view has a weaker guarantee than noise, and no budget covers what it shows of the same patients.
   # In a real policy, give it only to those who need rows: `roles: [research]`.
@@ -48,8 +53,8 @@ tables:
     k: 20                          # each patient looks like at least 19 others,
     l: 3                           # who have at least 3 different conditions among them
     columns:                       # an unlisted column is hidden
-      age: {kind: quasi}
-      sex: {kind: quasi}
-      weight: {kind: quasi}
-      district: {kind: quasi}
-      condition: {kind: sensitive}
+      age: {type: BIGINT, kind: quasi}
+      sex: {type: VARCHAR, kind: quasi}
+      weight: {type: BIGINT, kind: quasi}
+      district: {type: VARCHAR, kind: quasi}
+      condition: {type: VARCHAR, kind: sensitive}

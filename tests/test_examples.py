@@ -9,6 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
+import nbclient
+import nbformat
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -18,12 +21,14 @@ from privsql.cli.app import app
 from privsql.cli.demo import write_clinic
 
 ROOT = Path(__file__).parents[1]
+matplotlib.use("agg")
 
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.privsql"))
+    shutil.copytree(ROOT / "policies", folder / "policies", ignore=shutil.ignore_patterns("*.privsql"))
     write_clinic(folder / "privsql-demo")
     privsql.publish(folder / "privsql-demo" / "clinic.yaml")
     return folder
@@ -42,7 +47,7 @@ def blocks(page, language):
 
 def command(line):
     """Runs `privsql ...` or `echo ... | privsql ...`."""
-    words = shlex.split(line)
+    words = shlex.split(line, comments=True)
     piped = words[1] if words[0] == "echo" else None
     result = CliRunner().invoke(app, words[words.index("privsql") + 1 :], input=piped, catch_exceptions=False)
     assert result.exit_code == 0, result.output
@@ -50,7 +55,7 @@ def command(line):
 
 
 def test_every_example_has_a_test():
-    scripts = [path for path in (ROOT / "examples").iterdir() if path.suffix in (".py", ".sh")]
+    scripts = [path for path in (ROOT / "examples").iterdir() if path.suffix in (".py", ".sh", ".ipynb")]
     assert scripts
     assert [path.name for path in scripts if f"test_{path.stem}" not in globals()] == []
 
@@ -83,6 +88,51 @@ def test_share_extract(demo):
     extract = pd.read_csv("extract.csv")
     assert len(extract) > 10_000
     assert (extract.age_min <= extract.age_max).all()
+
+
+def test_first_look(demo, monkeypatch, tmp_path):
+    """In a real kernel, where DuckDB behaves differently."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    book = nbformat.read("examples/first_look.ipynb", as_version=4)
+    nbclient.execute(book, cwd="examples")
+    shown = [output.get("data", {}) for cell in book.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in data for data in shown) == 2
+    assert any("Emergency" in (page := data.get("text/html", "")) and "±" in page for data in shown)
+
+
+def test_sample_data(demo, monkeypatch):
+    """With the worked policies, and the steward's guide."""
+    runpy.run_path("examples/sample_data.py")
+    monkeypatch.chdir("privsql-samples")
+    for policy in ("shop.yaml", "survey.yaml"):
+        assert "No warnings" in command(f"privsql check --strict {policy}")
+    with privsql.connect("shop.yaml", "finance") as connection:
+        (takings,) = connection.execute("SELECT sum(amount) FROM order_lines").fetchone()
+    assert float(takings) == pytest.approx(pd.read_csv("shop/order_lines.csv").amount.sum(), rel=0.05)
+    with privsql.connect("survey.yaml", "manager") as connection:
+        teams = dict(connection.execute("SELECT team, avg(satisfaction) FROM answers GROUP BY 1").fetchall())
+    assert teams == pytest.approx(dict.fromkeys(["Engineering", "Sales", "Support"], 3.25), abs=0.6)
+    assert privsql.publish("survey.yaml")[0].rows > 2800
+
+    drafted, checked, answered = map(command, "".join(blocks("docs/steward.md", "sh")).splitlines())
+    assert "order_lines.order_id -> orders.customer_id -> customers.customer_id" in drafted
+    assert "hidden: email" in checked
+    assert "web" in answered
+
+
+def test_the_analyst_s_guide(demo):
+    script = shlex.quote("".join(blocks("docs/analyst.md", "sql")))
+    out = command(f"echo {script} | privsql shell privsql-demo/clinic.yaml --analyst bob")
+    assert all(text in out for text in ("wait_minutes", "private", "high", "±"))
+
+
+def test_the_readme_s_first_screen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"customer_id": [*range(5000)] * 2, "amount": 12.5}).to_csv("orders.csv", index=False)
+    _, checked, answered, _ = map(command, blocks("README.md", "sh")[0].splitlines()[1:])
+    assert "10,000 rows of 5,000 people" in checked
+    assert int(answered.splitlines()[2].split()[0]) == pytest.approx(10_000, rel=0.05)
 
 
 def test_the_readme_s_command(demo):
