@@ -70,7 +70,7 @@ def comparison(whole: Trial) -> Section:
         except PolicyError as error:
             other, fault = None, str(error.__cause__ or error)
         if other is None:
-            rows.append([name, None, None, None, None, None, fault])
+            rows.append([name, None, None, None, None, None, str(fault).replace("`", "")])
             continue
         seconds, losses[name] = round(time.perf_counter() - start, 2), other.copy.loss
         accuracy, single = classifier(other).figures.get("view"), homogeneity(other).figures.get("single")

@@ -13,6 +13,7 @@ h1 { font-size: 26px; margin: 24px 0 2px; overflow-wrap: anywhere }
 h2 { font-size: 19px; margin: 26px 0 10px }
 h3 { font-size: 16px; margin: 0 }
 p { margin: 6px 0; color: #4b5666 }
+code { font-size: 0.92em }
 a { color: inherit }
 .cards, .plots { display: grid; gap: 12px; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
 .wide { grid-column: 1 / -1 }
@@ -66,9 +67,9 @@ def to_html(reports: Sequence[Report]) -> str:
         add(verdict, "h3", report.verdict)
         findings = add(verdict, "ul")
         for section in report.warnings:
-            add(
-                add(findings, "li"), "a", section.title, href=f"#{section.key}-{number}"
-            ).tail = f": {section.warning}"
+            finding = add(findings, "li")
+            add(finding, "a", section.title, href=f"#{section.key}-{number}")
+            _prose(finding, f": {section.warning}")
         for heading, sections in report.parts.items():
             add(body, "h2", heading)
             cards = add(body, "div", class_="cards")
@@ -83,7 +84,7 @@ def _card(parent: Element, section: Section) -> Element:
     add(card, "h3", section.title)
     add(card, "p", section.text)
     if section.warning:
-        add(card, "p", section.warning, class_="warning")
+        _prose(add(card, "p", class_="warning"), section.warning)
     figures = add(card, "dl")
     for figure in section.figures.values():
         pair = add(figures, "div")
@@ -95,6 +96,12 @@ def _card(parent: Element, section: Section) -> Element:
     for plot in section.plots:
         draw(plots, plot)
     return card
+
+
+def _prose(element: Element, text: str) -> None:
+    """Appends the text, with what stands between backticks as code."""
+    for number, part in enumerate(text.split("`")):
+        add(element, "code" if number % 2 else "span", part)
 
 
 def _table(parent: Element, listing: Listing) -> None:

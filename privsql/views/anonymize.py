@@ -102,7 +102,8 @@ def coarsen(
         people=finer.people,
         suppressed_rows=suppressed,
         suppressed_people=finer.suppressed_people + len(np.unique(np.delete(persons, origin))),
-        loss=(penalty + suppressed) / (len(origin) + suppressed),
+        # A finer copy no longer shows all the values that a label covers, which understates the penalty.
+        loss=max((penalty + suppressed) / (len(origin) + suppressed), finer.loss),
         classes=verify(rows, sensitive, persons[origin], persons, criteria, matched),
         origin=origin if finer.origin is None else finer.origin[origin],
     )

@@ -110,6 +110,7 @@ def _missing(
             people=last.people,
             suppressed_rows=last.suppressed_rows,
             suppressed_people=last.suppressed_people,
+            loss=last.loss,
             classes=last.classes,
         )
     else:

@@ -55,7 +55,7 @@ def test_a_ring_is_judged_by_the_labels_that_fit(steward):
 
 
 def test_homogeneity(steward):
-    planted = {"s": np.where(ROWS["x"] < 200, "p", ROWS["s"])}
+    planted = {"s": np.where(ROWS["x"] < 400, "p", ROWS["s"])}
     found, quiet = check(
         disclosure.homogeneity, trial_of(steward, planted, l=1), trial_of(steward, planted, t=0.4)
     )
@@ -69,7 +69,7 @@ def test_a_class_that_is_nearly_homogeneous(steward):
 
 
 def test_background_knowledge(steward):
-    planted = {"s": np.where(ROWS["x"] < 300, RANDOM.choice(list("pq"), COUNT), ROWS["s"])}
+    planted = {"s": np.where(ROWS["x"] < 500, RANDOM.choice(list("pq"), COUNT), ROWS["s"])}
     found, quiet = check(disclosure.background, trial_of(steward, planted), trial_of(steward, planted, l=3))
     assert (found["one"] > 0.1, quiet["one"]) == (True, 0)
 

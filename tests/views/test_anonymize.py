@@ -255,7 +255,7 @@ def test_l_is_two_by_default_and_holds_for_each_sensitive_column(steward):
     }
 
 
-@pytest.mark.parametrize(("share", "suppressed", "loss"), [(0.05, 1, 1 / 21), (0.04, 0, 11 / 21)])
+@pytest.mark.parametrize(("share", "suppressed", "loss"), [(0.05, 1, 1 / 21), (0.04, 0, 10 / 21)])
 def test_an_outlier_is_suppressed_only_within_the_limit(steward, share, suppressed, loss):
     [report] = steward.define({"x": [1] * 20 + [1000]}, ["x"], k=10, max_suppression=share).publish()
     assert (report.suppressed_rows, report.loss) == (suppressed, pytest.approx(loss))

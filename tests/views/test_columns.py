@@ -196,6 +196,11 @@ def test_a_coarser_copy_shortens_the_prefixes(steward):
     assert {row["x"] for row in steward.rows("research")} == {"123*", "1241", "13*", "1333"}
 
 
+def test_a_coarser_copy_never_reports_less_loss(steward):
+    generated(steward, ["11", "12", "21", "22"] * 2, {"research": 3, "default": 4}, prefixes=[1])
+    assert [report.loss for report in steward.publish()] == [0.5, 0.5]
+
+
 @pytest.mark.parametrize(
     ("values", "levels", "message"),
     [

@@ -71,15 +71,28 @@ class _Nodes:
         return ladder([tree.first[depth, self.cells] * len(tree.first) + depth for depth in depths])
 
     def penalty(self, lanes: Sequence[Array]) -> Array:
-        penalty: Array = self._penalties.take(self._tree.ancestor(~lanes[0], lanes[1]))
-        return penalty
+        if lanes[0].dtype == np.uint8:
+            return np.asarray(self._by_lanes.take(lanes[0].astype(np.uint16) << 8 | lanes[1]))
+        return np.asarray(self._penalties.take(self._tree.ancestor(~lanes[0], lanes[1])))
+
+    @cached_property
+    def _by_lanes(self) -> Array:
+        """A small tree's penalty for every pair of bytes, which is quicker than looking for the node."""
+        table = np.zeros((256, 256), np.float32)
+        low, high = np.triu_indices(self._tree.null + 1)
+        table[255 - low, high] = self._penalties.take(self._tree.ancestor(low, high))
+        return table.ravel()
 
     def digits(self, random: np.random.Generator) -> list[Digit]:
-        digits = []
-        for weight, nodes, first in zip(self._weights, self._tree.nodes[1:], self._tree.first, strict=False):
-            among_siblings = nodes - nodes[first]
-            digits.append(Digit(weight, random.permutation(among_siblings.max() + 1)[among_siblings]))
-        return digits
+        return [Digit(weight, random.permutation(most)[places]) for weight, places, most in self._siblings]
+
+    @cached_property
+    def _siblings(self) -> list[tuple[float, Array, int]]:
+        """For each level: its weight, each leaf's ancestor's place among its siblings, and the most siblings."""
+        places = [
+            nodes - nodes[first] for nodes, first in zip(self._tree.nodes[1:], self._tree.first, strict=False)
+        ]
+        return [(float(w), own, int(own.max()) + 1) for w, own in zip(self._weights, places, strict=True)]
 
     def _ancestors(self, classes: Groups) -> tuple[Array, Array]:
         """Each class's node, and its last leaf."""

@@ -9,10 +9,11 @@ keeps similar ones together, and prices two things for all of them at once:
 Whatever is within the price happens, and the price rises. What is left at the end is suppressed, as far as
 the allowance permits, or else joins the class where it does least harm.
 
-Cutting the table from the top down loses a quarter more on census data, because an early cut parts
-neighbours for good. But where the criteria depend on shares, the first classes can use up the rows that the
-last ones need. There a refinement follows: classes that fail merge and are cut again, and the result is kept
-only if it beats cutting from the top.
+A few passes of refinement then move and trade items between classes.
+
+Cutting the table from the top down loses more on census data, because an early cut parts neighbours for
+good. But where the criteria depend on shares, the first classes can use up the rows that the last ones need.
+There the classes that fail merge and are cut again, and the result is kept only if it beats a cut from the top.
 """
 
 from dataclasses import replace
@@ -21,17 +22,20 @@ import numpy as np
 
 from privsql.views.groups import Array, Groups, gather, group_by, spans
 from privsql.views.methods.merging import settle
+from privsql.views.methods.moving import improve
 from privsql.views.methods.orders import draw_order, sort_keys
 from privsql.views.methods.problem import SUPPRESSION, Cut, Lanes, Problem
 from privsql.views.methods.splitting import cheapest, split
 
-_ROUNDS = (40, 300)
+_ROUNDS = (40, 130)
 """The fewest and the most. More rounds lose less, with diminishing returns."""
 _EFFORT = 10_000_000
 """The most rounds times items, within those limits."""
+_PASSES, _REFINING = 5, 400_000
+"""The most passes of refinement, and the most passes times items."""
 _NEIGHBOURS = np.array([[-1], [0]])
 """The classes that an item may join, by their offset from its own place in the order."""
-_JOINING = 0.85
+_JOINING = 0.9
 """The share of the price that an item may pay to join. It waits a little, since others may need it to found."""
 _STRETCHES = (1, 1, 1, 2, 2, 3, 5)
 """Where shares matter, k rows may be too few to have them right. A round tries one of these multiples."""
@@ -49,12 +53,18 @@ def partition(problem: Problem) -> Cut:
         problem.progress(done / rounds)
         search.run_round(price)
     classes = group_by(search.finish(highest))
-    if problem.criteria.monotone is problem.criteria:
-        return Cut(classes)
+    if problem.criteria.monotone is not problem.criteria:
+        classes = _mended(problem, classes)
+    for _ in range(min(_PASSES, _REFINING // len(problem.rows))):
+        classes = improve(problem, classes)
+    return Cut(classes)
+
+
+def _mended(problem: Problem, classes: Groups) -> Groups:
     options = [split(problem, start, cheapest) for start in (settle(problem, classes), problem.everything())]
     # Either way, a row that is left out counts as one that shows nothing.
     shown = [problem.rows[o.members].sum() * len(problem.columns) - problem.loss(o).sum() for o in options]
-    return Cut(options[int(np.argmax(shown))])
+    return options[int(np.argmax(shown))]
 
 
 class _Search:

@@ -4,7 +4,7 @@ import numpy as np
 
 from privsql.views.groups import Array, Groups, gather
 from privsql.views.methods.orders import draw_order, sort_keys
-from privsql.views.methods.problem import SUPPRESSION, Problem
+from privsql.views.methods.problem import SUPPRESSION, Problem, pick
 
 _ROUNDS = 120
 _PATIENCE = 25
@@ -55,10 +55,7 @@ def _partners(problem: Problem, groups: Groups, failing: Array) -> tuple[Array, 
         for step in (1, 2):
             wanted = failing[order[:-step]] | failing[order[step:]]
             first, second = order[:-step][wanted], order[step:][wanted]
-            merged = [
-                [column.merge(lane[first], lane[second]) for lane in own]
-                for column, own in zip(problem.columns, lanes, strict=True)
-            ]
+            merged = problem.merged(pick(lanes, first), pick(lanes, second))
             added = problem.penalty(merged) * (rows[first] + rows[second]) - losses[first] - losses[second]
             for one, other in ((first, second), (second, first)):
                 better = added < costs[one]

@@ -11,9 +11,11 @@ def draw_order(problem: Problem) -> list[Array]:
     digits, tables, random = [], [], problem.random
     for number, column in enumerate(problem.columns):
         own = column.digits(random)
-        weights = np.array([digit.weight for digit in own]) * problem.weights[number]
-        weights = weights * random.gamma(8) * random.gamma(12, size=len(own))
-        digits += [(weight, number, d.values) for weight, d in zip(np.sort(weights)[::-1], own, strict=True)]
+        scale, luck = problem.weights[number] * random.gamma(8), random.gamma(12, size=len(own)).tolist()
+        weights = sorted(
+            (digit.weight * scale * factor for digit, factor in zip(own, luck, strict=True)), reverse=True
+        )
+        digits += [(weight, number, digit.values) for weight, digit in zip(weights, own, strict=True)]
         tables.append(np.zeros(len(own[0].values), np.int64))
     free = 63
     for _, number, values in sorted(digits, key=lambda digit: -digit[0]):

@@ -45,6 +45,9 @@ class Problem:
     def lanes(self, groups: Groups) -> Lanes:
         return [[groups.reduce(c.merge, lane) for lane in c.lanes] for c in self.columns]
 
+    def merged(self, first: Lanes, second: Lanes) -> Lanes:
+        return [list(map(c.merge, a, b)) for c, a, b in zip(self.columns, first, second, strict=True)]
+
     def penalty(self, lanes: Lanes) -> Array:
         """What a row loses over all columns, from 0 to their number."""
         parts = (column.penalty(own) for column, own in zip(self.columns, lanes, strict=True))
@@ -90,6 +93,10 @@ class Cut:
     """One for each column; None for the tightest labels."""
     crowds: Groups | None = None
     """Where the last classes are single rows: for each, the k items that it might as well have been."""
+
+
+def pick(lanes: Lanes, which: Array) -> Lanes:
+    return [[lane.take(which) for lane in own] for own in lanes]
 
 
 def disorder(counts: Array) -> Array:

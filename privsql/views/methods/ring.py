@@ -5,7 +5,8 @@ then under k labels, and these pairs fall into k disjoint ways to give each labe
 at random and one of them is used, so a row has each of its k labels with probability exactly 1/k.
 """
 
-from random import Random, SystemRandom
+import os
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def partition(problem: Problem) -> Cut:
     offsets = (np.arange(len(members)) - starts + np.arange(k)[:, None]) % sizes
     crowds = Groups(members[(starts + offsets).T.ravel()], np.full(len(members), k))
     drawn: list[int] = []
-    secret = SystemRandom()  # the draw is all that protects these rows
+    secret = _secret_words()  # the draw is all that protects these rows
     for size in rings.sizes.tolist():
         drawn += assign(size, k, secret)
         problem.progress(len(drawn) / len(members))
@@ -41,23 +42,28 @@ def partition(problem: Problem) -> Cut:
     return Cut(join(whole, singles), [cover] * len(problem.columns), crowds)
 
 
-def assign(size: int, k: int, random: Random) -> list[int]:
-    """Each label's row. The ways after the chosen one need not be drawn."""
+def assign(size: int, k: int, words: Iterator[int]) -> list[int]:
+    """Each label's row, given random 64-bit words. The ways after the chosen one need not be drawn."""
     free = [[(label + step) % size for step in range(k)] for label in range(size)]
-    for _ in range(random.randrange(k)):
-        for rows, row in zip(free, _matching(free, random), strict=True):
+    for _ in range(next(words) % k):
+        for rows, row in zip(free, _matching(free, words), strict=True):
             rows.remove(row)
-    return _matching(free, random)
+    return _matching(free, words)
 
 
-def _matching(free: list[list[int]], random: Random) -> list[int]:
+def _secret_words() -> Iterator[int]:
+    while True:
+        yield from np.frombuffer(os.urandom(1 << 15), np.uint64).tolist()
+
+
+def _matching(free: list[list[int]], words: Iterator[int]) -> list[int]:
     """A random perfect matching in a regular graph, where a random walk soon finds an augmenting path."""
     holders: dict[int, int] = {}
-    for start in random.sample(range(len(free)), len(free)):
+    for start in sorted(range(len(free)), key=lambda _: next(words)):
         exits: dict[int, int] = {}  # only a label's last exit is kept, which erases the walk's loops
         label: int | None = start
         while label is not None:
-            exits[label] = random.choice(free[label])
+            exits[label] = free[label][next(words) % len(free[label])]
             label = holders.get(exits[label])
         label = start
         while label is not None:
