@@ -178,12 +178,15 @@ class Sighting:
         chosen, regret = (least + best, regret) if may_clip > 1e-3 else (top, 1)
         excess = np.maximum(sizes - sizes[chosen], 0)
         middle = len(tails) // 2
+        total = float(weights[middle] @ sizes)
+        # A histogram that stays this faint after several looks may hide as much as it shows.
+        faint = self.looks > 1 and seen.max() < 14 * self.scale
         return Bound(
             float(sizes[chosen]),
             clipped=float(clipped[middle, chosen]),
-            at_worst=float(clipped[-1, chosen]),
+            at_worst=max(float(clipped[-1, chosen]), total / 2 * faint),
             people=float(seen.sum()),
-            total=float(weights[middle] @ sizes),
+            total=total,
             lumps=math.sqrt(weights[-1] @ excess**2),
             regret=regret,
         )

@@ -295,7 +295,9 @@ def _locate(edges: Floats, gap: Floats, lean: Floats, whole: bool) -> tuple[Floa
     width = edges[:, 1] - edges[:, 0]
     if whole:
         found = np.where(width == 1, np.minimum(np.floor(found), edges[:, -2]), found - 0.5)
-    return found, np.maximum(found - least, most - found) + np.where(whole & (width == 1), 0, width / 2)
+    return found, np.hypot(
+        np.maximum(found - least, most - found), np.where(whole & (width == 1), 0, 0.7 * width)
+    )
 
 
 def _crossing(edges: Floats, gap: Floats) -> Floats:
