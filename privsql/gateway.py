@@ -11,19 +11,22 @@ from functools import partial
 import pyarrow as pa
 from sqlglot import exp
 
-from privsql.budget import Admission, Answer, Cost, Ledger
+from privsql.budget import Admission, Answer, Cost, Ledger, periods
 from privsql.catalog import Catalog
 from privsql.engines.protocol import Engine
 from privsql.engines.public import Columns, PublicDatabase
 from privsql.errors import BudgetExceeded, OperationalError, ProgrammingError, QueryRefused
 from privsql.plan import Plan, Release, plan
+from privsql.plan.matrices import write_out
 from privsql.plan.previews import counting_its_rows
 from privsql.policy import Policy
-from privsql.release import Inputs, explain_release, needs_delta, public_inputs, run_release
+from privsql.release import Inputs, Mechanism, explain_release, needs_delta, public_inputs, run_release
 from privsql.settings import Settings
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
 from privsql.sql.trees import select, to_sql
+from privsql.temporal.notices import LEAKAGE, beside_budget, explain_guarantee, leakage_rows, standing
+from privsql.temporal.states import verify_states
 
 ANSWER_FORMAT = 1
 """Part of each stored answer's key: raise it when a release's table changes its meaning."""
@@ -82,13 +85,18 @@ class Session:
         self._plans: OrderedDict[tuple[str, str], tuple[Plan, list[str]]] = OrderedDict()
         self._previews, self._result_mb, self._hold = previews, result_mb, hold
         self._ledger = Ledger(policy)
+        try:
+            verify_states(policy, engine, self._ledger)
+        except BaseException:
+            self._ledger.close()
+            raise
         self._public = PublicDatabase(self.catalog.schemas, self.catalog.contents, memory_mb)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> Result:
         with self._logging_refusals(sql, parameters):
             statement = self._prepare(sql, parameters)
             if isinstance(statement, Plan):
-                return self._answer(statement, _logged(sql, parameters))
+                return self._answer(self._guaranteed(statement), _logged(sql, parameters))
             return self._command(statement)
 
     def describe(
@@ -151,7 +159,7 @@ class Session:
     def _command(self, statement: _Command) -> Result:
         match statement:
             case parse.Explain(tree):
-                return Result.of(_EXPLAINED, list(self._explain(self._plan(tree))))
+                return Result.of(_EXPLAINED, list(self._explain(self._guaranteed(self._plan(tree)))))
             case parse.Describe(str() as table):
                 return Result.of(*self.catalog.describe(table))
             case parse.Describe(tree):
@@ -170,6 +178,7 @@ class Session:
         if self.dialect == "postgres":
             tree, wanted = parse.from_postgres(tree, self.catalog.schemas)
         check_query(tree, self.catalog.schemas.keys())
+        write_out(tree, self.policy, self.catalog.schemas, self._public)
         planned = self._without_rows(tree) if columns_only else self._plan_or_preview(tree)
         if wanted is None:
             return planned
@@ -201,6 +210,15 @@ class Session:
         except ProgrammingError:
             return False
 
+    def _guaranteed(self, planned: Plan) -> Plan:
+        """Under the temporal guarantee if it qualifies, which Gaussian noise never does."""
+        ordinary = self.settings.guarantee == "person" or self.settings.mechanism == "gaussian"
+        return planned if ordinary else planned.temporal()
+
+    def _mechanism(self, planned: Plan) -> Mechanism:
+        # For whole counts that a person moves by 1, staircase noise is the same thing.
+        return "laplace" if planned.periods else self.settings.mechanism
+
     def _answer(self, planned: Plan, sql: str) -> Result:
         notices = list(planned.notices)
         if planned.releases:
@@ -208,7 +226,7 @@ class Session:
             run = partial(self._outer, planned, answer.tables)
             again = admission.stored and not planned.varies
             rows = self._public.remember((planned.outer, admission.number), run) if again else run()
-            notices += [*answer.notices, self._cost_notice(self._cost(planned), admission)]
+            notices += [*answer.notices, self._cost_notice(planned, admission)]
         else:
             self._ledger.note("public", analyst=self.analyst, sql=sql)
             rows = self._outer(planned, {})
@@ -239,12 +257,13 @@ class Session:
         tables = {name for release in planned.releases for name in release.tables}
         parts = (
             *(ANSWER_FORMAT, sorted(release.name for release in planned.releases), self.catalog.role),
-            *(cost, self.settings.mechanism, self.engine.version(sorted(tables)), self._public.load(reads)),
+            *(cost, self._mechanism(planned), self.engine.version(sorted(tables)), self._public.load(reads)),
+            *planned.periods.items(),
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _release(self, planned: Plan, sql: str) -> tuple[Answer, Admission]:
-        cost, mechanism = self._cost(planned), self.settings.mechanism
+        cost, mechanism = self._cost(planned), self._mechanism(planned)
         key = self._key(planned, cost)
         names = {release.name for release in planned.releases}
         # Whatever can fail on public data alone does so before the charge.
@@ -253,7 +272,9 @@ class Session:
             ready = {
                 r.name: public_inputs(r, self._public) for r in planned.releases if not names & set(r.reads)
             }
-        admission = self._ledger.admit(self.analyst, cost, key=key, sql=sql, reuse=self.settings.reuse)
+        admission = self._ledger.admit(
+            self.analyst, cost, key=key, sql=sql, reuse=self.settings.reuse, read=planned.periods
+        )
         if admission.stored:
             return admission.stored, admission
 
@@ -265,22 +286,20 @@ class Session:
                 inputs = ready.get(release.name) or public_inputs(release, self._public)
             delta = cost.delta / len(with_delta) if release in with_delta else cost.delta * 0
             tables[release.name], said = self._run(
-                admission, release, inputs, Cost(cost.epsilon / len(names), delta)
+                admission, release, inputs, Cost(cost.epsilon * planned.share(release), delta), mechanism
             )
-            notices += said
+            notices += [] if release.prepares else said
         answer = Answer(tables, tuple(dict.fromkeys(notices)))
         self._ledger.store(admission, answer)
         return answer, admission
 
     def _run(
-        self, admission: Admission, release: Release, inputs: Inputs, share: Cost
+        self, admission: Admission, release: Release, inputs: Inputs, share: Cost, mechanism: Mechanism
     ) -> tuple[pa.Table, list[str]]:
         """An error on private rows may quote them, so it goes to the steward and is not even chained."""
         try:
             with self._hold(admission, release, inputs), self.engine.snapshot() as snapshot:
-                return run_release(
-                    snapshot, release, inputs, share.epsilon, share.delta, self.settings.mechanism
-                )
+                return run_release(snapshot, release, inputs, share.epsilon, share.delta, mechanism)
         except OperationalError:
             # The engine's own, such as a source that was replaced: nothing to do with the rows or the analyst.
             raise
@@ -291,9 +310,22 @@ class Session:
             self._ledger.fail(admission, f"{type(error).__name__}: {error}")
         raise OperationalError(FAILED)
 
-    def _cost_notice(self, cost: Cost, admission: Admission) -> str:
-        left = self._ledger.balance(self.analyst, cost)
-        paid = f"This cost {_spelt(cost)}" if admission.charged else "This is a stored answer, so it was free"
+    def _price(self, planned: Plan) -> str:
+        cost = self._cost(planned)
+        if planned.periods:
+            return (
+                f"{periods.spell(self.policy, planned.periods, cost.epsilon)}, under the temporal guarantee"
+            )
+        return f"epsilon {float(cost.epsilon):g}" + (
+            f" and delta {float(cost.delta):g}" if cost.delta else ""
+        )
+
+    def _cost_notice(self, planned: Plan, admission: Admission) -> str:
+        paid = "This is a stored answer, so it was free"
+        paid = f"This cost {self._price(planned)}" if admission.charged else paid
+        if planned.periods:
+            return " ".join([f"{paid}.", *map(standing, self._ledger.series(planned.periods, self.analyst))])
+        left = self._ledger.balance(self.analyst, self._cost(planned))
         return (
             f"{paid}. Left: epsilon {left.epsilon_left:.6g} of {left.epsilon_total:g}, "
             f"enough for {left.queries_left:,} more like it."
@@ -305,23 +337,28 @@ class Session:
         else:
             cost = self._cost(planned)
             stored = self.settings.reuse and self._ledger.peek(self.analyst, self._key(planned, cost))
-            yield "cost", f"free: a stored answer, bought for {_spelt(cost)}" if stored else _spelt(cost)
+            yield "cost", "free: a stored answer, bought for " * stored + self._price(planned)
+            tables = sorted({name for release in planned.releases for name in release.tables})
+            if timed := self._ledger.series(tables, self.analyst):
+                yield from explain_guarantee(timed, planned.periods, cost.epsilon)
             for release in planned.releases:
-                share = cost.epsilon / len(planned.releases)
+                share = cost.epsilon * planned.share(release)
                 yield (
                     "release",
                     f"{release.name}, from {', '.join(release.tables)}, at epsilon {float(share):g}",
                 )
-                yield from explain_release(release, self.settings.mechanism, share)
+                yield from explain_release(release, self._mechanism(planned), share)
         yield "public SQL", planned.outer
 
     def _show(self, name: str) -> Result:
         if name == "budget":
             balance = self._ledger.balance(self.analyst, Cost(self.settings.epsilon))
             types = {"analyst": "VARCHAR", "queries_left": "BIGINT"}
-            return Result.of(
-                tuple((f.name, types.get(f.name, "DOUBLE")) for f in fields(balance)), [astuple(balance)]
-            )
+            columns = tuple((f.name, types.get(f.name, "DOUBLE")) for f in fields(balance))
+            notices = tuple(map(beside_budget, self._ledger.series(self.catalog.tables, self.analyst)))
+            return Result.of(columns, [astuple(balance)], notices)
+        if name == "leakage":
+            return Result.of(LEAKAGE, leakage_rows(self._ledger.series(self.catalog.tables, self.analyst)))
         if name in ("tables", "all tables"):
             return Result.of(*self.catalog.list_tables())
         settings = self.settings.shown()
@@ -330,7 +367,7 @@ class Session:
         if name in settings:
             return Result.of(((name, "VARCHAR"),), [[settings[name]]])
         raise ProgrammingError(
-            f"SHOW takes BUDGET, TABLES, ALL or a setting ({', '.join(settings)}), not {name[:40]}."
+            f"SHOW takes BUDGET, LEAKAGE, TABLES, ALL or a setting ({', '.join(settings)}), not {name[:40]}."
         )
 
 
@@ -339,10 +376,6 @@ def check_analyst(policy: Policy, analyst: str) -> None:
         close = difflib.get_close_matches(str(analyst), policy.analysts, n=1)
         hint = f"Did you mean {close[0]}?" if close else "The steward lists them under `analysts`."
         raise ProgrammingError(f"The policy has no analyst named {analyst!r}. {hint}")
-
-
-def _spelt(cost: Cost) -> str:
-    return f"epsilon {float(cost.epsilon):g}" + (f" and delta {float(cost.delta):g}" if cost.delta else "")
 
 
 def _logged(sql: str, parameters: Sequence[object]) -> str:

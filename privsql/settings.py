@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
+from typing import Literal
 
 from privsql.errors import ProgrammingError
 from privsql.policy import Analyst
@@ -20,6 +21,8 @@ class Settings:
     delta: Fraction
     mechanism: Mechanism = "auto"
     reuse: bool = True
+    guarantee: Literal["auto", "person"] = "auto"
+    """With `person`, even a head count by period goes on the ordinary budget."""
 
     @classmethod
     def default(cls, analyst: Analyst) -> "Settings":
@@ -31,6 +34,7 @@ class Settings:
             "delta": f"{float(self.delta):.12g}",
             "mechanism": self.mechanism,
             "reuse": "on" if self.reuse else "off",
+            "guarantee": self.guarantee,
         }
 
     def changed(self, name: str, text: str | None, default: "Settings") -> "Settings":
@@ -52,11 +56,14 @@ class Settings:
             return replace(self, mechanism=word)
         if name == "reuse" and word in _SWITCH:
             return replace(self, reuse=_SWITCH[word])
+        if name == "guarantee" and word in ("auto", "person"):
+            return replace(self, guarantee="auto" if word == "auto" else "person")
         expected = {
             "epsilon": f"a number from {float(MIN_EPSILON)} to {MAX_EPSILON:.0e}",
             "delta": "a number from 0 to under 1, such as 1e-9",
             "mechanism": f"one of {', '.join(MECHANISMS)}",
             "reuse": "on or off",
+            "guarantee": "auto or person",
         }
         raise ProgrammingError(f"{name} must be {expected[name]}, not {text[:40]}.")
 

@@ -31,12 +31,12 @@ class Balance:
     queries_left: int
 
 
-def _name(analyst: str | None) -> str:
+def account_name(analyst: str | None) -> str:
     return "shared" if analyst is None else f"analyst {analyst}"
 
 
 def charge(db: sqlite3.Connection, analyst: str | None, entry: int) -> None:
-    db.execute("INSERT INTO charges VALUES (?, ?)", (_name(analyst), entry))
+    db.execute("INSERT INTO charges VALUES (?, ?)", (account_name(analyst), entry))
 
 
 def read(db: sqlite3.Connection, analyst: str | None, budget: Budget) -> Account:
@@ -45,7 +45,7 @@ def read(db: sqlite3.Connection, analyst: str | None, budget: Budget) -> Account
     An edited budget has another order, so its totals start again from the first charge. Charges are only
     appended, which makes any cached row true of its own `through`, whatever other processes do meanwhile.
     """
-    name, rule = _name(analyst), composition.rule_for(budget)
+    name, rule = account_name(analyst), composition.rule_for(budget)
     through, *sums = db.execute(
         "SELECT through, epsilon, delta, renyi FROM totals WHERE account = ? AND excess = ?",
         (name, rule.excess),

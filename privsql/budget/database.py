@@ -25,6 +25,13 @@ CREATE TABLE totals (
     account TEXT, excess REAL, through INTEGER NOT NULL,
     epsilon TEXT NOT NULL, delta TEXT NOT NULL, renyi TEXT NOT NULL, PRIMARY KEY (account, excess)
 ) WITHOUT ROWID;
+-- What a log entry counts against one period, from its first day to its last, of a table with `time`.
+CREATE TABLE period_charges (
+    account TEXT, entry INTEGER REFERENCES log, series TEXT, first_day TEXT, last_day TEXT NOT NULL,
+    epsilon TEXT NOT NULL, PRIMARY KEY (account, entry, series, first_day)
+) WITHOUT ROWID;
+-- The data versions in which each person has been found to have one state a period.
+CREATE TABLE verified (version TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE answers (
     id INTEGER PRIMARY KEY, key TEXT NOT NULL, entry INTEGER NOT NULL REFERENCES log, notices TEXT NOT NULL
 );

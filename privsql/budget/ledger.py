@@ -1,13 +1,15 @@
 """The ledger: charges each query before it runs, keeps its answer, and logs who did what."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 
-from privsql.budget import accounts, answers, composition, database
+from privsql.budget import accounts, answers, composition, database, periods
 from privsql.budget.accounts import Account, Balance
 from privsql.budget.answers import Answer
 from privsql.budget.composition import Cost
+from privsql.budget.periods import Periods, Series
 from privsql.errors import BudgetExceeded, InternalError, OperationalError, ProgrammingError
 from privsql.policy.model import Budget, Policy
 
@@ -51,9 +53,12 @@ class Ledger:
         self._db = database.connect(policy.state / "ledger.sqlite")
         self._caught_up: set[str] = set()
 
-    def admit(self, analyst: str, cost: Cost, *, key: str, sql: str, reuse: bool) -> Admission:
+    def admit(
+        self, analyst: str, cost: Cost, *, key: str, sql: str, reuse: bool, read: Periods | None = None
+    ) -> Admission:
         """Charge for a query, durably, or raise and charge nothing.
 
+        With `read`, the query only counts heads in those periods, and is charged to them in place of the budget.
         Queries that race under one key each pay and each draw: noise not yet stored cannot be shared.
         """
         cost = composition.checked(cost)
@@ -75,7 +80,10 @@ class Ledger:
                 entry = self._record("repeated", analyst, sql)
                 return Admission(answers.load(self._db, own), False, analyst, key, entry, own)
             first = answers.first_draw(self._db, key) if reuse else None
-            entry = self._charge(analyst, cost, sql, fresh=first is None)
+            if read:
+                entry = self._charge_periods(analyst, cost, sql, read, fresh=first is None)
+            else:
+                entry = self._charge(analyst, cost, sql, fresh=first is None)
             if first is None:
                 return Admission(None, True, analyst, key, entry)
             answers.grant(self._db, analyst, key, first)
@@ -117,6 +125,21 @@ class Ledger:
         epsilon = max((a.query_epsilon for a in self._policy.analysts.values()), default=Fraction(1))
         with database.reporting():
             return accounts.balance([accounts.read(self._db, None, self._policy.budget)], Cost(epsilon))
+
+    def series(self, tables: Iterable[str], analyst: str | None) -> list[Series]:
+        """The periods of those of the tables that have `time`. With no analyst, those of any shared cap."""
+        with database.reporting():
+            return [
+                found for name in tables if (found := periods.read(self._db, self._policy, name, analyst))
+            ]
+
+    def is_verified(self, version: str) -> bool:
+        with database.reporting():
+            return bool(self._db.execute("SELECT 1 FROM verified WHERE version = ?", (version,)).fetchone())
+
+    def set_verified(self, version: str) -> None:
+        with database.transaction(self._db, durable=False):
+            self._db.execute("INSERT INTO verified VALUES (?) ON CONFLICT DO NOTHING", (version,))
 
     def note(
         self, event: str, *, analyst: str | None = None, sql: str | None = None, detail: str = ""
@@ -176,6 +199,17 @@ class Ledger:
         if fresh:  # with no shared cap too, since one added later applies to the whole history
             accounts.charge(self._db, None, entry)
         self._accounts(analyst)  # caches the new totals in this commit, so that `balance` need not write
+        return entry
+
+    def _charge_periods(self, analyst: str, cost: Cost, sql: str, read: Periods, *, fresh: bool) -> int:
+        if cost.delta:
+            raise InternalError("A query that needs a delta was about to be charged by period.")
+        payers = [analyst, None] if fresh else [analyst]
+        periods.check([series for payer in payers for series in self.series(read, payer)], read, cost.epsilon)
+        detail = f"by period: {periods.spell(self._policy, read, cost.epsilon)}"
+        entry = self._record("charged" if fresh else "copied", analyst, sql, detail, cost)
+        for payer in payers:
+            periods.charge(self._db, self._policy, payer, entry, read, cost.epsilon)
         return entry
 
     def _record(

@@ -42,6 +42,7 @@ class PublicDatabase:
     ) -> None:
         self._schemas, self._contents = schemas, contents
         self._created: set[str] = set()
+        self._defined: set[str] = set()
         self._loaded: dict[str, str] = {}
         self._results: dict[object, pa.Table] = {}
         self._connection = duckdb.connect(
@@ -63,7 +64,10 @@ class PublicDatabase:
             self._created.add(name)
 
     def define(self, name: str, function: Callable[..., object], parameters: list[str], result: str) -> None:
-        """Let queries call a Python function. It is given NULLs too."""
+        """Let queries call a Python function. It is given NULLs too. A name is defined once."""
+        if name in self._defined:
+            return
+        self._defined.add(name)
         type_ = self._connection.sqltype
         self._connection.create_function(
             name,

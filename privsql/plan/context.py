@@ -9,7 +9,7 @@ from sqlglot import exp
 from privsql.engines.protocol import Schema
 from privsql.engines.public import Columns, PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
-from privsql.plan.model import Release
+from privsql.plan.model import ByPeriod, Release
 from privsql.policy import Policy
 from privsql.sql.trees import Expr, column, named, rewrite, select, to_sql
 from privsql.sql.types import constant
@@ -32,6 +32,7 @@ class Context:
         self.columns: dict[str, ColumnFacts] = {}
         self.ctes: dict[str, exp.CTE] = {}
         self.releases: dict[str, Release] = {}
+        self.by_period: dict[str, ByPeriod] = {}
         self._work = 0
 
     def spend(self, work: int) -> None:

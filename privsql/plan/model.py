@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Literal
 
 from privsql.engines.public import Columns
@@ -16,6 +17,9 @@ MAX_TEXT = 10_000
 
 MAX_MATCHES = 1_000
 """The most public rows that one private row may be joined to."""
+
+PREPARES = "prepares"
+"""Marks a SELECT that privsql wrote itself, and whose release only sets the scale for a later one."""
 
 Kind = Literal[
     "count",
@@ -97,11 +101,22 @@ class Release:
     """Those of the policy that `rows` reads."""
     reads: tuple[str, ...]
     """The public tables, views and earlier releases that its public SQL reads."""
+    prepares: bool = False
+    """Such a release takes a quarter of a share of epsilon, and what it lacks is no news to the analyst."""
     key_labels: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def chooses_groups(self) -> bool:
         return self.min_group_size > 1 or (bool(self.key_types) and self.domain is None)
+
+
+@dataclass(frozen=True)
+class ByPeriod:
+    """A release that counts heads within periods, planned so that each period's counts stand alone."""
+
+    release: Release
+    """Under the name of the ordinary one, whose place it takes."""
+    periods: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -115,6 +130,25 @@ class Plan:
     notices: tuple[str, ...] = ()
     varies: bool = False
     """Whether it holds the present time, or draws at random, beside its releases. Such a plan is not kept."""
+    by_period: tuple[ByPeriod, ...] = ()
+    """One for each release, where all of them qualify for the temporal guarantee."""
+    periods: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """In a plan from `temporal`, the periods that it reads of each table."""
+
+    def share(self, release: Release) -> Fraction:
+        """Its part of the query's epsilon."""
+        weights = {each.name: 1 if each.prepares else 4 for each in self.releases}
+        return Fraction(weights[release.name], sum(weights.values()))
+
+    def temporal(self) -> "Plan":
+        """The same query under the temporal guarantee, if it qualifies."""
+        read: dict[str, set[int]] = {}
+        for each in self.by_period:
+            (table,) = each.release.tables
+            read.setdefault(table, set()).update(each.periods)
+        periods = {table: tuple(sorted(numbers)) for table, numbers in sorted(read.items())}
+        releases = tuple(each.release for each in self.by_period)
+        return replace(self, releases=releases, periods=periods) if releases else self
 
 
 def check_matches(multiplicities: Iterable[int]) -> None:

@@ -12,13 +12,14 @@ from privsql.plan import per_person, unions
 from privsql.plan.constants import stop_the_clock, volatile_part
 from privsql.plan.context import Context
 from privsql.plan.free import declared_values, returns_no_row
-from privsql.plan.model import Plan
+from privsql.plan.model import PREPARES, Plan
 from privsql.plan.ownership import Relation, cannot_list, scan
 from privsql.plan.releases import release_select
 from privsql.plan.scope import PublicScope, Scope, plain_ids
 from privsql.plan.shape import Shape, unsupported_clause, unsupported_modifier
 from privsql.plan.sources import Correlation, from_items, lateral, plan_rows, renamed, unmatched_rows
 from privsql.policy import Policy
+from privsql.sql.matrices import ZERO_IF_EXACT
 from privsql.sql.parse import sqlglot_errors
 from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
 
@@ -69,12 +70,14 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
             f"The query aggregates protected rows in more than {MAX_RELEASES} places. Split it."
         )
     typed = tuple((name, type_) for (name, _), (_, type_) in zip(columns, result, strict=True))
+    by_period = tuple(context.by_period[r.name] for r in releases if r.name in context.by_period)
     return Plan(
         releases,
         to_sql(context.complete(outer)),
         typed,
         tuple(sorted(wanted & schemas.keys())),
         varies=varies,
+        by_period=by_period if len(by_period) == len(releases) else (),
     )
 
 
@@ -160,6 +163,7 @@ def _select(
             item.replace(source)
         return _with_public_subqueries(context, query, parent)
     scope = Scope(context, parent, _query)
+    scope.prepares = bool(query.meta.get(PREPARES))
     shape, correlations = plan_rows(scope, query, sources)
     if shape.grouping and (len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys)):
         return _release(scope, shape, correlations)
@@ -259,7 +263,7 @@ def _refuse_modifiers(context: Context, node: Expr, relation: Relation) -> None:
 
 def _refuse_stray_margins(query: Expr) -> None:
     for node in query.find_all(exp.Anonymous):
-        if function_name(node) == "margin":
+        if function_name(node) == "margin" and not node.meta.get(ZERO_IF_EXACT):
             raise QueryRefused(
                 "margin() takes one aggregate of protected rows, since nothing else has noise of its own. Put it in "
                 "the SELECT that computes the aggregate: SELECT sum(x), margin(sum(x)) FROM t"

@@ -13,11 +13,12 @@ from privsql.plan.constants import is_constant, refuse_volatile
 from privsql.plan.context import Context, label, show
 from privsql.plan.domains import count_up_to, domain
 from privsql.plan.guard import guard
-from privsql.plan.model import COUNTS, MAX_CELLS, Release, check_matches
+from privsql.plan.head_counts import HeadCount, head_count
+from privsql.plan.model import COUNTS, MAX_CELLS, ByPeriod, Release, check_matches
 from privsql.plan.needless_joins import drop_needless_join
 from privsql.plan.ownership import cannot_list
 from privsql.plan.per_person import is_per_person, lower_keys, not_grouped
-from privsql.plan.relations import Extend, free_ids, ids_in, outputs
+from privsql.plan.relations import Extend, Node, free_ids, ids_in, outputs
 from privsql.plan.render import Renderer
 from privsql.plan.scope import Scope, in_order
 from privsql.plan.shape import Shape
@@ -193,17 +194,8 @@ def _release(
             f"The subquery aggregates across people but uses {label(stray[0])} of the outer query, so it would "
             "need new noise for each row. Tie it to the outer query by equalities in its WHERE clause alone."
         )
-    inputs: dict[str, Expr] = {}
-
-    def as_input(query: exp.Select) -> Expr:
-        name = f"__input_{_digest(_public_sql(context, query))}"
-        inputs[name] = query
-        return table(name)
-
     node = drop_needless_join(context, rows.node, ids_in(*items))
-    private = _renumbered(Renderer(context, as_input).select(node, items))
-    tables = tuple(sorted({t.name for t in private.find_all(exp.Table)} - inputs.keys()))
-    confirm(context, private, tables, inputs)
+    private, tables, inputs = _private_statement(context, node, items)
     one_scan = (
         not private.find(exp.Join, exp.Group, exp.Window) and len(list(private.find_all(exp.Table))) == 1
     )
@@ -231,10 +223,56 @@ def _release(
                 {name for query in public for name in context.tables_in(query) if name not in context.ctes}
             )
         ),
+        prepares=scope.prepares,
         key_labels=tuple(map(show, keys)),
     )
     release = replace(release, name=f"__release_{_digest(repr(release))}")
+    heads = {statistic.kind for statistic in release.statistics} == {"people"} and release.min_group_size == 1
+    alone = not (correlations or scope.spine)
+    if heads and alone and (count := head_count(context, node, rows.person, items[1:], len(ids))):
+        context.by_period[release.name] = _by_period(context, release, count)
     return context.releases.setdefault(release.name, release)
+
+
+def _private_statement(
+    context: Context, node: Node, items: Sequence[Expr]
+) -> tuple[Expr, tuple[str, ...], dict[str, Expr]]:
+    """The confirmed statement, the policy's tables that it reads, and its public inputs."""
+    inputs: dict[str, Expr] = {}
+
+    def as_input(query: exp.Select) -> Expr:
+        name = f"__input_{_digest(_public_sql(context, query))}"
+        inputs[name] = query
+        return table(name)
+
+    private = _renumbered(Renderer(context, as_input).select(node, items))
+    tables = tuple(sorted({t.name for t in private.find_all(exp.Table)} - inputs.keys()))
+    confirm(context, private, tables, inputs)
+    return private, tables, inputs
+
+
+def _by_period(context: Context, ordinary: Release, count: HeadCount) -> ByPeriod:
+    """With one row for each `person`, a count has the bound 1, so nothing is chosen from the data."""
+    private, tables, inputs = _private_statement(context, count.node, count.items)
+    release = Release(
+        name=ordinary.name,
+        rows=to_sql(private),
+        inputs={name: _public_sql(context, query) for name, query in inputs.items()},
+        key_types=ordinary.key_types,
+        domain=_public_sql(context, count.cells) if count.cells else None,
+        keeps_empty_groups=False,
+        statistics=tuple(replace(statistic, kind="count") for statistic in ordinary.statistics),
+        min_group_size=1,
+        one_row_each=True,
+        one_group_each=True,
+        one_scan=False,
+        every_row=False,
+        matches=(),
+        tables=tables,
+        reads=(),
+        key_labels=ordinary.key_labels,
+    )
+    return ByPeriod(release, count.periods)
 
 
 def _cells(

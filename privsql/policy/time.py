@@ -114,7 +114,10 @@ def _table(table: Table, time: Time) -> Iterator[Fault]:
     if table.protection != "noise":
         yield (), "this needs `protection: noise`. Remove it, or change the protection."
     if table.unit == "row":
-        yield (), "with `unit: row` nobody can be followed through time. Name the person's column as the unit."
+        yield (
+            (),
+            "with `unit: row` nobody can be followed through time. Name the person's column as the unit.",
+        )
     if table.min_group_size > 1:
         yield (), "counts by period show every group, however small. Remove this, or `min_group_size`."
     for key, cap in (("leakage", time.leakage), ("shared_leakage", time.shared_leakage)):

@@ -8,7 +8,7 @@ from privsql.policy import Analyst
 from privsql.proxy.states import PgError
 from privsql.settings import Settings
 
-PRIVACY = ("epsilon", "delta", "mechanism", "reuse")
+PRIVACY = ("epsilon", "delta", "mechanism", "reuse", "guarantee")
 REPORTED = (
     *("server_version", "server_encoding", "client_encoding", "application_name", "DateStyle", "TimeZone"),
     *("IntervalStyle", "integer_datetimes", "standard_conforming_strings", "is_superuser"),

@@ -31,6 +31,7 @@ from privsql.proxy.states import FOR_THE_STEWARD, PgError, for_analyst
 from privsql.proxy.timing import Work, calibrate
 from privsql.release import Inputs
 from privsql.settings import Settings
+from privsql.temporal.states import verify_states
 
 OUT_OF_MEMORY = 75
 """The exit status of a worker that passed its limit."""
@@ -44,7 +45,8 @@ def survey(link: socket.socket, policy: Policy) -> None:
     """Verify the data and time its tables, for the steward: an error is sent as it is."""
     _detach(link, None)
     try:
-        with closing(Ledger(policy)), closing(DuckDBEngine(policy)) as engine:
+        with closing(Ledger(policy)) as ledger, closing(DuckDBEngine(policy)) as engine:
+            verify_states(policy, engine, ledger)
             noised = [name for name, table in policy.tables.items() if table.protection == "noise"]
             timed = [] if policy.proxy.deadline_seconds else noised
             outcome: object = Opened(engine.version(policy.tables), {n: calibrate(engine, n) for n in timed})

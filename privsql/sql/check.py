@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from sqlglot import exp
 
 from privsql.errors import ProgrammingError, QueryRefused
+from privsql.sql.matrices import ANALYSE, matrix_name
 from privsql.sql.trees import Expr, function_name
 
 RESERVED = re.compile(r"__(\d+_|person$|(key|value|margin|cte|set)\d|(release|input|stored)_)", re.I)
@@ -24,7 +25,7 @@ FORBIDDEN_FUNCTIONS = frozenset(
         *("current_query", "current_query_id", "current_connection_id", "current_transaction_id"),
         *("nextval", "currval", "setval", "setseed", "sleep_ms", "pg_sleep", "write_log"),
         *("json_serialize_plan", "json_serialize_sql", "json_deserialize_sql"),
-        *("pg_get_viewdef", "pg_get_constraintdef"),
+        *("pg_get_viewdef", "pg_get_constraintdef", ANALYSE),
     }
 )
 
@@ -107,7 +108,7 @@ class _Names:
             stack += [(child, ctes) for child in node.iter_expressions() if child is not with_]
 
     def _table(self, node: exp.Table, ctes: Mapping[str, str]) -> None:
-        if isinstance(node.this, _TABLE_FUNCTIONS):
+        if isinstance(node.this, _TABLE_FUNCTIONS) or matrix_name(node):
             return
         if not isinstance(node.this, exp.Identifier):
             raise _no_table_function()
@@ -134,5 +135,6 @@ def unknown_table(name: str, tables: Collection[str]) -> ProgrammingError:
 def _no_table_function() -> QueryRefused:
     return QueryRefused(
         "That table function could read files or the server's state. "
-        "FROM takes the policy's tables, subqueries, VALUES, range, generate_series and unnest."
+        "FROM takes the policy's tables, subqueries, VALUES, range, generate_series, unnest, "
+        "pca, covariance_matrix and correlation_matrix."
     )

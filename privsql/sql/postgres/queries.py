@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from privsql.errors import QueryRefused
 from privsql.sql import types as duckdb_types
+from privsql.sql.matrices import MATRICES, matrix_name
 from privsql.sql.postgres.expressions import same_meaning
 from privsql.sql.postgres.names import NAMELESS
 from privsql.sql.postgres.types import (
@@ -231,6 +232,9 @@ def _source(item: Expr, scope: _Scope) -> list[Output]:
             return outputs
     elif isinstance(inner, exp.Query | exp.Values):
         outputs = _query(inner, scope)
+    elif matrix := matrix_name(item):
+        _clauses(item, scope, but=("joins",))
+        outputs = [Output(name, type_) for name, (type_, _) in MATRICES[matrix].items()]
     elif isinstance(inner, exp.Identifier):
         outputs = list(scope.tables.get(item.name.lower(), []))
     else:
@@ -241,14 +245,17 @@ def _source(item: Expr, scope: _Scope) -> list[Output]:
         outputs = [Output(item.alias or name, type_of(function))]
         if ordinality := function.args.get("offset") or item.args.get("ordinality"):
             outputs.append(Output(getattr(ordinality, "name", "ordinality"), "BIGINT"))
-    if not isinstance(inner, exp.Identifier | exp.Query | exp.Table) and not item.alias_column_names:
+    has_names = isinstance(inner, exp.Identifier | exp.Query | exp.Table) or matrix_name(item)
+    if not has_names and not item.alias_column_names:
         names = [exp.to_identifier(output.name, quoted=True) for output in outputs]
         names = names if isinstance(item, exp.Values) else names[:1]
         item.set(
             "alias", exp.TableAlias(this=exp.to_identifier(item.alias or outputs[0].name), columns=names)
         )
     outputs = _renamed(outputs, item)
-    scope.sources.append((item.alias or (item.name if isinstance(item, exp.Table) else ""), outputs))
+    scope.sources.append(
+        (item.alias or matrix_name(item) or (item.name if isinstance(item, exp.Table) else ""), outputs)
+    )
     return outputs
 
 
