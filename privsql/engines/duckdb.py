@@ -25,6 +25,8 @@ from privsql.policy import Policy
 class DuckDBEngine:
     """An `Engine`. `frames` gives tables their data by name, in place of their `file` or the `source`."""
 
+    live = False
+
     def __init__(
         self, policy: Policy, frames: Mapping[str, object] | None = None, memory_mb: int | None = None
     ) -> None:
@@ -63,6 +65,9 @@ class DuckDBEngine:
         with self.snapshot() as snapshot:
             return snapshot.fetch(text_of(fill("SELECT * FROM $view", view=exp.table_(table, quoted=True))))
 
+    def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
+        """The planner has confirmed the query with DuckDB already."""
+
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         try:
@@ -92,6 +97,8 @@ class DuckDBEngine:
 class _Snapshot:
     """Temporary tables belong to the cursor, so no other snapshot sees them and they go when it closes."""
 
+    live = False
+
     def __init__(self, cursor: DuckDBPyConnection) -> None:
         self._cursor = cursor
 
@@ -105,6 +112,11 @@ class _Snapshot:
 
     def fetch(self, query: str) -> pa.Table:
         return self._cursor.sql(query).to_arrow_table()
+
+    def exact(self, query: str) -> str:
+        return query
+
+    noised = fetch
 
     def numbers(self, query: str) -> list[NDArray[np.float64]]:
         return [np.asarray(column) for column in self._cursor.execute(query).fetchnumpy().values()]

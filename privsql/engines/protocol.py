@@ -23,6 +23,9 @@ def row_counts(table: str) -> str:
 class Snapshot(Protocol):
     """One release's private workspace. Every statement sees the same rows, and nothing outlives it."""
 
+    live: bool
+    """As its engine. Then a policy's table should be read by one statement only, and what it gives be kept."""
+
     def add(self, name: str, rows: pa.Table) -> None:
         """Offer public rows as the table `name`, in place of any earlier one."""
 
@@ -30,18 +33,30 @@ class Snapshot(Protocol):
         """Run `query` and hold its rows inside the engine as the table `name`."""
 
     def fetch(self, query: str) -> pa.Table:
-        """Run `query`, which may call the noise UDFs, exactly once."""
+        """Run `query` in the engine. Its exact rows are for the steward alone."""
+
+    def exact(self, query: str) -> str:
+        """A query for the same rows that can stand beside the noise UDFs, until `exact` is called again.
+
+        A remote engine runs `query` now and brings its rows back, so they must be totals by group.
+        """
+
+    def noised(self, query: str) -> pa.Table:
+        """Run `query` exactly once. It may call the noise UDFs, and reads only what `exact` gave."""
 
     def numbers(self, query: str) -> list[NDArray[np.float64]]:
-        """As `fetch`, but quicker, for a query whose columns are DOUBLE and never NULL."""
+        """As `noised`, but quicker, for a query whose columns are DOUBLE and never NULL."""
 
 
 class Engine(Protocol):
     """Serves each of the policy's tables, verified, under its name in the policy.
 
     A served table has no hidden column, and `generalize`, `clamp`, `other` and `unowned` are already
-    applied. A table that is not public also has the column PERSON, and a noised one has `row_counts`.
+    applied. A table that is not public also has the column PERSON. Statements are in DuckDB's dialect.
     """
+
+    live: bool
+    """Whether the rows can change after they are verified. If not, a noised table also has `row_counts`."""
 
     def schema(self, table: str) -> Schema:
         """The served columns, without PERSON."""
@@ -52,6 +67,13 @@ class Engine(Protocol):
     def read(self, table: str) -> pa.Table:
         """All served rows: for copying a public table, or publishing a view."""
 
+    def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
+        """Raises QueryRefused if the engine cannot run `query` safely, and OperationalError if it is out of
+        reach. It reads no row, so it comes before the charge."""
+
     def snapshot(self) -> AbstractContextManager[Snapshot]: ...
+
+    def changed(self) -> bool:
+        """Whether there is a newer version of the data than the one that was verified."""
 
     def close(self) -> None: ...

@@ -21,6 +21,11 @@ _FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "data": "csv", "tab": "csv
 }
 
 
+def is_address(source: str | None) -> bool:
+    """Whether the source is a live database. The address may hold a password, so no message quotes it."""
+    return (source or "").startswith(("postgresql://", "postgres://", "sc://"))
+
+
 class Csv(Model):
     """How a CSV file or a sheet is written, where the file itself does not settle it."""
 

@@ -67,8 +67,8 @@ def choose_groups(
     if keys:
         heads = f"SELECT * FROM ({heads}) QUALIFY {rank_at_random(keys)} <= {cap}"
     listed = ", ".join(keys)
-    counts = (
+    counts = snapshot.exact(
         f"SELECT {', '.join([*keys, 'count(*) AS heads'])} FROM ({heads}) {'GROUP BY ' * bool(keys)}{listed}"
     )
     chosen = f"SELECT {listed or 'true'} FROM ({counts}) WHERE heads >= {least} AND heads + {noise.sql} >= {threshold}"
-    return snapshot.fetch(f"{chosen} ORDER BY ALL"), threshold
+    return snapshot.noised(f"{chosen} ORDER BY ALL"), threshold

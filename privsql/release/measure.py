@@ -9,7 +9,7 @@ import numpy as np
 from privsql.release import noise
 from privsql.release.bounds import Bins, Bound, margin, shares
 from privsql.release.looks import find_bounds, find_spreads, known_bound
-from privsql.release.noise import Floats, Grid, Noise, double, noisy_totals
+from privsql.release.noise import Floats, Grid, Noise, add_noise, double, noisy_totals
 from privsql.release.parts import Norm, Parts, Total, weigh_values
 from privsql.release.quantities import HEADS, PRESENCE, ROWS, Quantity
 from privsql.release.workspace import Workspace
@@ -230,12 +230,11 @@ def _additive(
         totals.append(replace(totals[n], value=f"({values[ROWS]} - {parts.part(paired)})"))
         totals[n] = replace(totals[n], value=parts.part(paired))
         lacking = f"SELECT slot + {cells} AS slot, t{len(draws)} AS t{n} FROM exact"
-        statement = (
-            f"WITH exact AS MATERIALIZED ({parts.totals(totals)}) FROM exact UNION ALL BY NAME {lacking}"
-        )
+        exact = space.snapshot.exact(parts.totals(totals))
+        exact = f"WITH exact AS MATERIALIZED ({exact}) FROM exact UNION ALL BY NAME {lacking}"
     else:
-        statement = parts.totals(totals)
-    noisy = noisy_totals(space.snapshot, statement, slots, [draw.noise for draw in draws.values()])
+        exact = space.snapshot.exact(parts.totals(totals))
+    noisy = add_noise(space.snapshot, exact, slots, [draw.noise for draw in draws.values()])
     return {q: total if q == ROWS else total[:cells] for q, total in zip(draws, noisy, strict=True)}
 
 

@@ -119,6 +119,11 @@ class Grid:
 
 def noisy_totals(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[Noise]) -> list[Floats]:
     """`totals` gives `slot` and t0, t1... for the noises. Every slot gets noise, whether or not it has a row."""
+    return add_noise(snapshot, snapshot.exact(totals), slots, noises)
+
+
+def add_noise(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[Noise]) -> list[Floats]:
+    """As `noisy_totals`, for a query that reads only what `snapshot.exact` gave."""
     total = "sum(t{})" if slots == 1 else "t{}"
     columns = (
         f"CAST(coalesce({total.format(n)}, 0) + {noise.sql} AS DOUBLE) AS t{n}"

@@ -1,6 +1,6 @@
 """One release, from its public inputs to its table of noisy groups."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from privsql.engines.protocol import Snapshot
+from privsql.engines.protocol import Engine, Snapshot
 from privsql.engines.public import PublicDatabase
 from privsql.errors import QueryRefused
 from privsql.plan.model import COUNTS, MAX_CELLS, MAX_TEXT, ORDER_STATISTICS, Release, check_matches
@@ -42,6 +42,23 @@ class Inputs:
 
 def needs_delta(release: Release, mechanism: Mechanism) -> bool:
     return release.chooses_groups or (mechanism == "gaussian" and any(map(first_round, release.statistics)))
+
+
+def check_releases(engine: Engine, releases: Sequence[Release], public: PublicDatabase) -> None:
+    """Whatever stops the engine from running these, and is known without reading a row, is raised here."""
+    if not engine.live:
+        return
+    with public.holding({release.name: _no_groups(release) for release in releases}):
+        for release in releases:
+            inputs = {name: dict(public.describe(query)) for name, query in release.inputs.items()}
+            engine.admit(release.rows, inputs)
+
+
+def _no_groups(release: Release) -> pa.Table:
+    """Whatever reads a release casts its keys, so here they need no type."""
+    keys = {f"__key{n}": pa.nulls(0) for n in range(len(release.key_types))}
+    names = (f"__{part}{n}" for n in range(len(release.statistics) or 1) for part in ("value", "margin"))
+    return pa.table(keys | dict.fromkeys(names, pa.nulls(0, pa.float64())))
 
 
 def public_inputs(release: Release, public: PublicDatabase) -> Inputs:
@@ -84,6 +101,9 @@ def run_release(
 ) -> tuple[pa.Table, list[str]]:
     """The noisy groups, and notices about what is missing from them. (epsilon, delta)-DP."""
     purse, notices = Purse(epsilon, delta), []
+    if snapshot.live:
+        # A key may no longer be unique, so every bound is enforced by grouping. And the source is read once.
+        release = replace(release, one_scan=False, every_row=False)
     for name, rows in inputs.tables.items():
         snapshot.add(name, rows)
     if not release.one_scan and _reads_rows_again(release):

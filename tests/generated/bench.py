@@ -134,11 +134,13 @@ class Bench:
 
 class _Lucky:
     def __init__(self, snapshot):
-        self.add, self.keep, self.numbers = snapshot.add, snapshot.keep, snapshot.numbers
-        self._fetch = snapshot.fetch
+        self._snapshot = snapshot
 
-    def fetch(self, query):
-        return self._fetch(NOISE.sub("1", query) if HEAD_COUNT.fullmatch(query) else query)
+    def __getattr__(self, name):
+        return getattr(self._snapshot, name)
+
+    def noised(self, query):
+        return self._snapshot.noised(NOISE.sub("1", query) if HEAD_COUNT.fullmatch(query) else query)
 
 
 def _rows(table):

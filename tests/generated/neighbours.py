@@ -63,6 +63,8 @@ class Neighbours:
 class Audit:
     """Stands in for `run_release`, and for its snapshot, during one query."""
 
+    live = False
+
     def __init__(self, neighbours):
         self.neighbours = neighbours
         self.breaches = []
@@ -96,7 +98,10 @@ class Audit:
         for cursor in (self.neighbours.whole, self.neighbours.half, *self._without.values()):
             cursor.execute(f'CREATE OR REPLACE TEMP TABLE "{name}" AS {query}')
 
-    def fetch(self, query):
+    def exact(self, query):
+        return query
+
+    def noised(self, query):
         self._compare_heads(HEAD_COUNT.fullmatch(query))
         return self.neighbours.half.sql(NOISE.sub(str(10**12), query)).to_arrow_table()
 
