@@ -3,13 +3,17 @@
 from functools import partial
 
 import pyarrow as pa
+from sqlglot import exp
 
 from privsql.engines.protocol import Engine, Schema
 from privsql.engines.public import Columns, Contents
+from privsql.perturb.design import design
+from privsql.perturb.estimate import Perturbed, debias
+from privsql.perturb.wording import column_facts, notice
 from privsql.policy import Column, Policy, Table
 from privsql.sql.check import unknown_table
 from privsql.views import open_view, view_schema, view_version
-from privsql.views.entry import k_of
+from privsql.views.entry import epsilon_of, k_of, transformed_columns
 
 Listing = tuple[Columns, list[list[str]]]
 
@@ -20,10 +24,14 @@ class Catalog:
         self.tables = policy.visible_to(role)
         self.schemas: dict[str, Schema] = {}
         self.contents: dict[str, Contents] = {}
+        self._perturbed: dict[str, Perturbed] = {}
         for name, entry in self.tables.items():
-            is_view = entry.protection == "anonymize"
-            self.schemas[name] = view_schema(policy, engine, name) if is_view else engine.schema(name)
-            if is_view:
+            self.schemas[name] = view_schema(policy, engine, name) if entry.is_view else engine.schema(name)
+            if entry.protection == "perturb":
+                self._perturbed[name] = Perturbed(
+                    design(entry, epsilon_of(entry, role)), self.schemas[name], transformed_columns(entry)
+                )
+            if entry.is_view:
                 self.contents[name] = Contents(
                     partial(view_version, policy, name, role), partial(self._view, name)
                 )
@@ -32,6 +40,13 @@ class Catalog:
 
     def _view(self, name: str) -> pa.Table:
         return open_view(self.policy, name, self.role).rows
+
+    def debias(self, tree: exp.Query) -> tuple[str, ...]:
+        """Rewrites a checked query's estimates in place, and gives the notices about the views that it reads."""
+        estimated = {id(table) for table in debias(tree, self._perturbed)}
+        reads = {(t.name, id(t) in estimated) for t in tree.find_all(exp.Table) if t.name in self.tables}
+        notices = (notice(name, self.tables[name], estimated=how) for name, how in sorted(reads))
+        return tuple(filter(None, notices))
 
     def list_tables(self) -> Listing:
         rows = [
@@ -45,7 +60,7 @@ class Catalog:
             raise unknown_table(written, self.tables)
         entry = self.tables[name]
         rows = [
-            [column, type_, entry.protection, "; ".join(self._facts(entry, column))]
+            [column, type_, entry.protection, "; ".join(self._facts(name, column))]
             for column, type_ in self.schemas[name].items()
         ]
         return _texts("column_name", "column_type", "protection", "description"), rows
@@ -58,11 +73,23 @@ class Catalog:
             if entry.method == "ring":
                 return f"rows generalized so that each could be any of {k} people; any SQL, free"
             return f"rows generalized into classes of at least {k} people; any SQL, free"
+        if entry.protection == "perturb":
+            delta = f" and delta {float(entry.delta):g}" if entry.delta else ""
+            return (
+                f"rows randomized at epsilon {epsilon_of(entry, self.role):g}{delta} each; any SQL, free; "
+                "estimate() removes the bias"
+            )
         least = f"; no group under {entry.min_group_size} people" if entry.min_group_size > 1 else ""
-        return f"aggregates with noise, paid from your budget{least}"
+        by_period = f"; head counts by {entry.time.period} have a cap of their own" if entry.time else ""
+        return f"aggregates with noise, paid from your budget{least}{by_period}"
 
-    def _facts(self, entry: Table, name: str) -> list[str]:
+    def _facts(self, table: str, name: str) -> list[str]:
+        entry = self.tables[table]
         column = entry.columns.get(name, Column())
+        if methods := [transform.method for transform in entry.transforms if name in transform.columns]:
+            return [f"transformed ({', '.join(methods)}), so no figure from it is the table's"]
+        if table in self._perturbed:
+            return column_facts(self._perturbed[table].design, column, name)
         facts = ["key"] * (name in entry.key) + ["says whose row it is"] * (
             entry.unit != "row" and name in entry.unit
         )

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.opening import open_engine
 from privsql.engines.protocol import Schema
 from privsql.engines.tables import reachable
 from privsql.policy.faults import suggest
@@ -119,7 +119,7 @@ class Trial:
 
     def redone(self, task: str, k: int | None = None, **changes: object) -> "Trial":
         """With a copy made straight from the source, under these changes to the table's entry."""
-        policy = _with_entry(self.policy, self.table, self.entry.model_copy(update=changes))
+        policy = with_entry(self.policy, self.table, self.entry.model_copy(update=changes))
         shown = replace(self.source, rows=self.source.rows.select(list(self.schema)))
         copy = coarsen(policy, self.table, self.schema, shown, k or self.k, partial(self.progress, task))
         return replace(self, policy=policy, k=k or self.k, copy=copy)
@@ -130,14 +130,10 @@ def make_trial(
 ) -> Trial:
     """Of the role's copy or, with none, of the finest, which risks most."""
     entry = policy.tables[table]
-    roles = sorted({"default", *(analyst.role for analyst in policy.analysts.values() if analyst.role)})
-    if role is not None and role not in roles:
-        raise policy.error(
-            ("analysts",), f"no analyst has the role `{role}`. {suggest(role, roles, 'roles')}"
-        )
+    check_role(policy, role)
     ks = sorted(set(k_by_role(entry).values()))
     k = ks[0] if role is None else k_of(entry, role)
-    with closing(DuckDBEngine(policy, frames)) as engine:
+    with closing(open_engine(policy, frames)) as engine:
         view_schema(policy, engine, table)  # refuses what `publish` would
         schema = engine.schema(table)
     rows, types = _read_with_hidden(policy, table, frames)
@@ -149,22 +145,28 @@ def make_trial(
     return Trial(policy, table, k, schema, hidden, source, copy, _published(policy, table), progress)
 
 
+def check_role(policy: Policy, role: str | None) -> None:
+    roles = sorted({"default", *(analyst.role for analyst in policy.analysts.values() if analyst.role)})
+    if role is not None and role not in roles:
+        raise policy.error(
+            ("analysts",), f"no analyst has the role `{role}`. {suggest(role, roles, 'roles')}"
+        )
+
+
 def _read_with_hidden(policy: Policy, table: str, frames: Mapping[str, object]) -> tuple[pa.Table, Schema]:
     """An engine never serves a hidden column, so this asks one of its own, under a policy that hides none."""
     entry, needed = policy.tables[table], reachable(policy, [table])
     columns = {name: column.model_copy(update={"hidden": False}) for name, column in entry.columns.items()}
-    opened = _with_entry(policy, table, entry.model_copy(update={"protection": "noise", "columns": columns}))
+    opened = with_entry(policy, table, entry.model_copy(update={"protection": "noise", "columns": columns}))
     with TemporaryDirectory(prefix="assess-", dir=policy.state) as state:
         opened = opened.model_copy(
             update={"state": Path(state), "tables": {n: opened.tables[n] for n in needed}}
         )
-        with closing(
-            DuckDBEngine(opened, {n: frame for n, frame in frames.items() if n in needed})
-        ) as engine:
+        with closing(open_engine(opened, {n: frame for n, frame in frames.items() if n in needed})) as engine:
             return engine.read(table), engine.schema(table)
 
 
-def _with_entry(policy: Policy, table: str, entry: Table) -> Policy:
+def with_entry(policy: Policy, table: str, entry: Table) -> Policy:
     return policy.model_copy(update={"tables": policy.tables | {table: entry}})
 
 

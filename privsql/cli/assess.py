@@ -39,7 +39,9 @@ def assess(
             "--output", "-o", metavar="FILE.html", callback=_page, help="Also write a page with plots."
         ),
     ] = None,
-    compare: Annotated[bool, typer.Option("--compare", help="Run every method, and recommend one.")] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Run every method and transform, and attack them.")
+    ] = False,
     role: Annotated[
         str | None, typer.Option("--role", metavar="ROLE", help="This role's copy, in place of the finest.")
     ] = None,
@@ -47,7 +49,7 @@ def assess(
         Summary, typer.Option("--format", "-f", help="How to write the figures.")
     ] = Summary.table,
 ) -> None:
-    """Measure what the anonymized views risk and what they are good for. Publishes nothing."""
+    """Measure what the views risk and what they are good for. Publishes nothing."""
     from privsql import steward
     from privsql.assess import to_json
     from privsql.assess.page import to_html
@@ -60,7 +62,7 @@ def assess(
         for report in reports:
             _summarize(report)
     if not reports:
-        say("There is nothing to assess: no table has `protection: anonymize`.", "dim")
+        say("There is nothing to assess: no table has `protection: anonymize` or `perturb`.", "dim")
     elif output:
         try:
             with open(
@@ -82,12 +84,12 @@ def _summarize(report: "Report") -> None:
         say(f"\n{heading}", "bold", stderr=False)
         for section in sections:
             facts = [f"{figure.label.lower()} {figure}" for figure in section.figures.values()]
-            for plot in () if facts else section.plots:
+            for plot in () if facts or section.listing else section.plots:
                 points = zip(plot.labels, *plot.series.values(), strict=True)
                 facts.append(f"{plot.title.lower()} ({', '.join(f'{p[0]}: {p[-1]:.1%}' for p in points)})")
             line = f"{'!' if section.warning else ' '} {section.title}: {'; '.join(facts) or section.text}"
             say(line, "yellow" if section.warning else "", stderr=False)
-            if section.listing and heading == "Choices":
+            if section.listing and (heading == "Choices" or not section.figures):
                 columns = tuple((name, "VARCHAR") for name in section.listing.columns)
                 write(f"    {row}" for row in listing(Format.table, columns, section.listing.texts()))
     say(f"\n{report.verdict}", "bold", stderr=False)

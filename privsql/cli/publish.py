@@ -15,10 +15,12 @@ from privsql.cli.terminal import printable, say, write
 _COLUMNS = (
     *(("table", "VARCHAR"), ("status", "VARCHAR"), ("roles", "VARCHAR"), ("k", "BIGINT")),
     *(("rows", "BIGINT"), ("classes", "BIGINT"), ("suppressed_rows", "BIGINT"), ("loss", "DOUBLE")),
+    ("epsilon", "DOUBLE"),
 )
 _NOTICES = {
     "kept": "A copy that is published already is kept, even if the data has changed. --replace builds anew.",
-    "replaced": "Whoever saved the old copy can intersect it with the new one, and learn more than from either.",
+    "replaced": "Whoever saved the old copy can intersect it with the new one, and learn more than from either. "
+    "For perturbed rows, the two epsilons add up.",
 }
 _BAR = 24
 _QUIET_SECONDS = 1.0
@@ -50,19 +52,33 @@ def publish(
     ] = False,
     format_: FormatOption = Format.table,
 ) -> None:
-    """Build the anonymized views, which analysts then query for free."""
+    """Build the anonymized and perturbed views, which analysts then query for free."""
     from privsql import steward
     from privsql.cli.formats import listing
 
     with progress_bar() as progress:
         copies = steward.publish(policy, table, replace=replace, progress=progress)
     rows = [
-        (c.table, c.status, ", ".join(c.roles), c.k, c.rows, c.classes, c.suppressed_rows, round(c.loss, 4))
+        (c.table, c.status, ", ".join(c.roles), None, c.rows, None, 0, None, c.epsilon)
+        if c.epsilon
+        else (
+            c.table,
+            c.status,
+            ", ".join(c.roles),
+            c.k,
+            c.rows,
+            c.classes,
+            c.suppressed_rows,
+            round(c.loss, 4),
+            None,
+        )
         for c in copies
     ]
-    write(listing(format_, _COLUMNS, rows))
+    # A column that suits none of the copies is left out.
+    shown = [at for at in range(len(_COLUMNS)) if not rows or any(row[at] is not None for row in rows)]
+    write(listing(format_, tuple(_COLUMNS[at] for at in shown), [[row[at] for at in shown] for row in rows]))
     if not copies:
-        say("There is nothing to publish: no table has `protection: anonymize`.", "dim")
+        say("There is nothing to publish: no table has `protection: anonymize` or `perturb`.", "dim")
     for status, notice in _NOTICES.items():
         if any(copy.status == status for copy in copies):
             say(notice, "dim")

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from privsql.policy.base import Model
 from privsql.policy.document import read_document
 from privsql.policy.faults import Fault, KeyPath, Origin, suggest
+from privsql.policy.files import is_address
 from privsql.policy.model import Policy
 from privsql.policy.rules import broken_rules
 from privsql.policy.scalars import show
@@ -21,18 +22,16 @@ _EXAMPLES = {
     "state": "state: policy.privsql (the folder for the ledger, stored answers and views)",
     "tables": "tables: {people: {file: people.csv, protection: noise, unit: person_id}}",
     "analysts": "analysts: {alice: {budget: {epsilon: 10}}}",
-    "protection": "protection: noise (or public, or anonymize)",
+    "protection": "protection: noise (or public, anonymize or perturb)",
     "budget": "budget: {epsilon: 10}",
     "epsilon": "epsilon: 10",
     "generalize": "generalize: {prefix: 2}",
     "columns": "columns: {age: {bounds: [0, 120]}}",
     "references": "references: [{columns: [a, b], table: other}]",
+    "transforms": "transforms: [{method: swap, columns: [age]}]",
     "csv": "csv: {delimiter: ';'}",
+    "time": "time: {column: day, period: month, leakage: 1}",
     "proxy": "proxy: {previews: empty}",
-}
-_NOT_BUILT = {
-    "time": "budgets by period are not supported yet. Remove `time`; the ordinary budget then applies.",
-    "epsilon": "a table has no epsilon: set it for each analyst. (`perturb` is not supported yet.)",
 }
 
 
@@ -72,14 +71,16 @@ def _prepare(data: dict[str, Any], at: KeyPath, origin: Origin) -> Iterator[Faul
             yield here, "this has no value. Give it one, or remove the key."
         elif item is None and model is None and at[-1] == "columns":
             data[key] = {}
-        elif field and isinstance(item, str) and key in ("source", "state", "file", "hierarchy"):
+        elif (
+            field and isinstance(item, str) and (key in ("source", "file", "hierarchy") or here == ("state",))
+        ):
             try:
-                data[key] = _absolute(item, origin.path.absolute().parent)
+                data[key] = _absolute(item, origin.path.absolute().parent, is_source=key == "source")
             except ValueError as error:
                 yield here, str(error)
 
 
-def _absolute(spelling: str, folder: Path) -> str:
+def _absolute(spelling: str, folder: Path, *, is_source: bool) -> str:
     def variable(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             raise ValueError(
@@ -88,9 +89,12 @@ def _absolute(spelling: str, folder: Path) -> str:
         return os.environ[match[1]]
 
     path = re.sub(r"\$\{([^}]*)\}", variable, spelling)
+    if is_source and is_address(path):
+        return path
     # Only the scheme is quoted, since the rest of an address may hold a password.
     if address := re.match(r"[A-Za-z][\w+.-]*://", path):
-        raise ValueError(f"{address[0]} is not supported yet. Use a local DuckDB, CSV or Parquet file.")
+        way = "A source is a DuckDB file, postgresql://... or sc://..." if is_source else "Use a local path."
+        raise ValueError(f"{address[0]} is not supported here. {way}")
     if not path.strip() or "\0" in path:
         raise ValueError("expected a path, relative to the policy file.")
     return str(folder / os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on a name like ~a.csv)
@@ -134,8 +138,6 @@ def _message(error: ErrorDetails) -> str:
             return f"this is required.{example}"
         case "extra_forbidden":
             return _unknown_key(at)
-        case "literal_error" if given == "perturb":
-            return "`perturb` is not supported yet. Use `noise` for aggregates, or `anonymize` for rows."
         case "literal_error":
             choices = re.findall("'(.+?)'", error["ctx"]["expected"])
             return f"{show(given)} is not a choice here. {suggest(str(given or ''), choices, 'choices')}"
@@ -151,8 +153,6 @@ def _message(error: ErrorDetails) -> str:
 
 def _unknown_key(at: KeyPath) -> str:
     key = str(at[-1])
-    if len(at) == 3 and at[0] == "tables" and key in _NOT_BUILT:
-        return _NOT_BUILT[key]
     if re.fullmatch(r"\d+\)", key):
         return 'inside braces, a type with a comma needs quotes: {type: "DECIMAL(12,2)"}.'
     if len(at) > 2 and key in _keys(at[:-2]) + _keys(at[:-3]):

@@ -14,8 +14,10 @@ from privsql.policy.anonymize import AnonymizeColumnKeys, AnonymizeKeys
 from privsql.policy.base import Exact, Flag, Model, Text, Texts, Whole
 from privsql.policy.faults import Fault, KeyPath, Origin
 from privsql.policy.files import FileKeys
+from privsql.policy.perturb import PerturbColumnKeys, PerturbKeys
 from privsql.policy.scalars import Bound as Bound
 from privsql.policy.scalars import Value as Value
+from privsql.policy.time import Time
 
 MIN_EPSILON = Fraction(1, 1000)
 """The least that a query may cost, so that probing is never free."""
@@ -50,7 +52,7 @@ class Generalize(Model):
     level: Whole | None = None
 
 
-class Column(AnonymizeColumnKeys):
+class Column(AnonymizeColumnKeys, PerturbColumnKeys):
     """`type` describes the column before `generalize`; `values`, `bounds` and `other` describe it after."""
 
     type: Annotated[str, BeforeValidator(scalars.type_name)] | None = None
@@ -70,15 +72,21 @@ class Reference(Model):
     table: Text
 
 
-class Table(FileKeys, AnonymizeKeys):
-    protection: Literal["public", "noise", "anonymize"]
+class Table(FileKeys, AnonymizeKeys, PerturbKeys):
+    protection: Literal["public", "noise", "anonymize", "perturb"]
     key: Texts = ()
     unit: Annotated[tuple[str, ...] | Literal["row"], BeforeValidator(scalars.unit)] = ()
     unowned: Literal["drop"] | None = None
     references: tuple[Reference, ...] = ()
     min_group_size: Whole = 1
+    time: Time | None = None
     roles: Texts | None = None
     columns: dict[str, Column] = Field(default_factory=dict)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether analysts get a published copy in place of the rows."""
+        return self.protection in ("anonymize", "perturb")
 
     @property
     def all_references(self) -> tuple[Reference, ...]:
@@ -113,11 +121,14 @@ class Table(FileKeys, AnonymizeKeys):
         for at, reference in self.located_references.items():
             found |= dict.fromkeys(reference.columns, at)
         found |= dict.fromkeys(self.unit_columns, ("unit",)) | dict.fromkeys(self.key, ("key",))
+        if self.time:
+            named = {"column": self.time.column, "state": self.time.state}
+            found |= {name: ("time", key) for key, name in named.items() if name}
         return found | {name: ("columns", name) for name in self.columns}
 
     def column(self, name: str) -> Column:
         """The column's entry, or the defaults where it is not listed."""
-        return self.columns.get(name) or Column(hidden=self.protection == "anonymize" or name[:2] == "__")
+        return self.columns.get(name) or Column(hidden=self.is_view or name[:2] == "__")
 
     def uses(self, name: str) -> bool:
         """Whether privsql ever reads this column's values."""
@@ -138,7 +149,8 @@ class Proxy(Model):
 
 class Policy(Model):
     version: Literal[1]
-    source: Text | None = None
+    source: Text | None = Field(None, repr=False)  # it may hold a password
+    refresh: Literal["hour", "day", "week", "month", "never"] = "day"
     state: Path
     budget: Budget | None = None
     analysts: dict[str, Analyst] = Field(default_factory=dict)

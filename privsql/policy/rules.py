@@ -6,13 +6,22 @@ from privsql.policy.anonymize import AnonymizeColumnKeys, AnonymizeKeys, anonymi
 from privsql.policy.faults import Fault, KeyPath, suggest, under
 from privsql.policy.files import file_faults
 from privsql.policy.model import MIN_EPSILON, Analyst, Budget, Column, Generalize, Policy, Proxy, Table
+from privsql.policy.perturb import PerturbColumnKeys, perturb_faults, transform_faults
 from privsql.policy.scalars import family, in_order, show, sort_key
+from privsql.policy.time import time_faults
 
 _ONLY_FOR = {
-    "unit": ("noise", "anonymize"),
-    "unowned": ("noise", "anonymize"),
+    "unit": ("noise", "anonymize", "perturb"),
+    "unowned": ("noise", "anonymize", "perturb"),
+    "epsilon": ("perturb",),
+    "delta": ("perturb",),
     "min_group_size": ("noise",),
     **dict.fromkeys(AnonymizeKeys.model_fields, ("anonymize",)),
+}
+_COLUMN_ONLY_FOR = {
+    **dict.fromkeys(AnonymizeColumnKeys.model_fields, ("anonymize",)),
+    **dict.fromkeys(PerturbColumnKeys.model_fields, ("perturb",)),
+    "weight": ("anonymize", "perturb"),
 }
 
 
@@ -75,7 +84,8 @@ def _analyst(analyst: Analyst) -> Iterator[Fault]:
 def _table(table: Table) -> Iterator[Fault]:
     for key, protections in _ONLY_FOR.items():
         if key in table.model_fields_set and table.protection not in protections:
-            yield (key,), f"this needs `protection: {protections[0]}`. Remove it, or change the protection."
+            fix = "set it for each analyst" if key in Analyst.model_fields else "change the protection"
+            yield (key,), f"this needs `protection: {protections[0]}`. Remove it, or {fix}."
     if table.protection != "public" and not table.unit:
         yield (
             ("unit",),
@@ -86,22 +96,26 @@ def _table(table: Table) -> Iterator[Fault]:
     if table.min_group_size < 1:
         yield ("min_group_size",), "this is a number of people, so at least 1."
     yield from file_faults(table)
+    yield from time_faults(table)
     yield from _names(table.named_columns)
     if table.protection == "anonymize":
         yield from anonymize_faults(table, table.columns)
+    if table.protection == "perturb":
+        yield from perturb_faults(table)
+    yield from transform_faults(table)
     for name, column in table.columns.items():
         yield from under(("columns", name), _column(table, name, column))
 
 
 def _column(table: Table, name: str, column: Column) -> Iterator[Fault]:
     if column.hidden:
-        for key in ("bounds", "clamp", "values", "other", "generalize", *AnonymizeColumnKeys.model_fields):
+        for key in ("bounds", "clamp", "values", "other", "generalize", *_COLUMN_ONLY_FOR):
             if key in column.model_fields_set:
                 yield (key,), "this has no effect on a hidden column. Remove it, or remove `hidden`."
         return
-    if table.protection != "anonymize":
-        for key in column.model_fields_set & AnonymizeColumnKeys.model_fields.keys() - {"hierarchy"}:
-            yield (key,), "this needs `protection: anonymize`. Remove it, or change the protection."
+    for key, protections in _COLUMN_ONLY_FOR.items():
+        if key in column.model_fields_set - {"hierarchy"} and table.protection not in protections:
+            yield (key,), f"this needs `protection: {protections[0]}`. Remove it, or change the protection."
     if table.protection == "anonymize" and not column.kind:
         yield (), "say `kind: quasi` (others could know it), `kind: sensitive` or `hidden: true`."
     if column.kind == "sensitive" and (name,) in (table.unit, table.key):
@@ -154,10 +168,14 @@ def _domain(column: Column) -> Iterator[Fault]:
 
 def _roles(policy: Policy, table: Table) -> Iterator[Fault]:
     held = sorted({analyst.role for analyst in policy.analysts.values() if analyst.role})
-    by_role = [role for role in table.k if role != "default"] if isinstance(table.k, dict) else []
+    by_role = [
+        (key, tuple(role for role in levels if role != "default"))
+        for key, levels in (("k", table.k), ("epsilon", table.epsilon))
+        if isinstance(levels, dict)
+    ]
     if table.roles == ():
         yield ("roles",), "nobody would see this table. List a role, or remove the key to show it to all."
-    for key, roles in (("roles", table.roles or ()), ("k", by_role)):
+    for key, roles in (("roles", table.roles or ()), *by_role):
         for role in roles:
             if role not in held:
                 yield (key,), f"no analyst has the role `{role}`. {suggest(role, held, 'roles')}"
@@ -185,10 +203,9 @@ def _references(policy: Policy, table: Table) -> Iterator[Fault]:
 
 def _reference(policy: Policy, table: Table, columns: tuple[str, ...], name: str) -> str | None:
     target = policy.tables[name]
-    if target.protection == "anonymize":
-        return (
-            f"`{name}` is anonymized, so its rows cannot be referenced. Remove this; `unit` names the person."
-        )
+    if target.is_view:
+        done = "anonymized" if target.protection == "anonymize" else "perturbed"
+        return f"`{name}` is {done}, so its rows cannot be referenced. Remove this; `unit` names the person."
     if not target.key:
         return f"`{name}` has no key to refer to. Give it one: key: COLUMN"
     if len(target.key) != len(columns):

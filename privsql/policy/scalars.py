@@ -86,6 +86,10 @@ def by_role(given: object) -> int | dict[str, int]:
     return {role: whole(n) for role, n in given.items()} if isinstance(given, dict) else whole(given)
 
 
+def exact_by_role(given: object) -> Fraction | dict[str, Fraction]:
+    return {role: fraction(n) for role, n in given.items()} if isinstance(given, dict) else fraction(given)
+
+
 def value(given: object) -> Value:
     if isinstance(given, datetime) and given.tzinfo:
         return given.astimezone(UTC).replace(tzinfo=None)

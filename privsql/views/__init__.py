@@ -1,4 +1,4 @@
-"""Published views: anonymized tables that are computed once, verified, shuffled and stored."""
+"""Published views: anonymized or perturbed tables that are computed once, shuffled and stored."""
 
 from privsql.views.entry import view_schema
 from privsql.views.publish import Progress, Published, publish_views, silent

@@ -63,7 +63,7 @@ def coarsen(
         items = Groups(np.arange(count), np.ones(count, np.intp))
     else:
         items = equal_rows(pa.table({n: known(c) for n, c in cells.items() if n not in sensitive}))
-        items = items.take(_shuffle(len(items.sizes)))
+        items = items.take(shuffle(len(items.sizes)))
     allowance = int(entry.max_suppression * finer.people) - finer.suppressed_people
     criteria = encode_criteria(entry, schema, cells, items, finer.persons, k, allowance)
     check_possible(policy, table, criteria)
@@ -74,7 +74,7 @@ def coarsen(
         raise policy.error(("tables", table, "method"), str(reason)) from reason
 
     kept = items.take(cut.classes.members)
-    order = _shuffle(len(kept.members))
+    order = shuffle(len(kept.members))
     origin, owner = kept.members[order], kept.spread(cut.classes.owners)[order]
     sizes = np.bincount(owner)
     covers = cut.covers or [Cover(cut.classes, np.arange(len(sizes)))] * len(problem.columns)
@@ -122,5 +122,5 @@ def equal_rows(rows: pa.Table) -> Groups:
     return Groups(lists.flatten().to_numpy(), lists.value_lengths().to_numpy().astype(np.intp))
 
 
-def _shuffle(count: int) -> Array:
+def shuffle(count: int) -> Array:
     return np.argsort(np.frombuffer(os.urandom(8 * count), np.uint64))

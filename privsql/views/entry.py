@@ -3,11 +3,15 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from privsql.engines.protocol import Engine, Schema
+from privsql.perturb import design
 from privsql.policy.anonymize import PREDICTING
 from privsql.policy.model import Policy, Table
+from privsql.policy.perturb import ADDITIVE, mechanism_of
+from privsql.policy.scalars import INTEGER_TYPES
 
 Family = Literal["ordered", "boolean", "text"]
 
@@ -44,6 +48,21 @@ def k_of(entry: Table, role: str | None) -> int:
     return by_role.get(role or "default", by_role["default"])
 
 
+def epsilon_by_role(entry: Table) -> dict[str, float]:
+    assert entry.epsilon is not None
+    by_role = entry.epsilon if isinstance(entry.epsilon, dict) else {"default": entry.epsilon}
+    return {role: float(epsilon) for role, epsilon in by_role.items()}
+
+
+def epsilon_of(entry: Table, role: str | None) -> float:
+    by_role = epsilon_by_role(entry)
+    return by_role.get(role or "default", by_role["default"])
+
+
+def transformed_columns(entry: Table) -> set[str]:
+    return {name for transform in entry.transforms for name in transform.columns}
+
+
 def sensitive_columns(entry: Table) -> list[str]:
     return [name for name, column in entry.columns.items() if column.kind == "sensitive"]
 
@@ -64,11 +83,33 @@ def diversity(entry: Table) -> int:
 
 def view_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]:
     """The view's columns and their DuckDB types, which are known before it is published."""
-    served = engine.schema(table)
+    entry, schema = policy.tables[table], release_schema(policy, engine, table)
+    for number, transform in enumerate(entry.transforms):
+        for name in () if transform.method == "swap" else transform.columns:
+            if not re.fullmatch(NUMBERS, schema[name]):
+                raise policy.error(
+                    ("tables", table, "transforms", number, "columns"),
+                    f"`{transform.method}` is for numbers, and `{name}` is {schema[name]}. Use `swap`.",
+                )
+            schema[name] = "DOUBLE"
+    return {name: schema[name] for name in shown_names(entry, schema)}
+
+
+def shown_names(entry: Table, release: Iterable[str]) -> list[str]:
+    """A transformed column loses its companions, which describe values that the view no longer shows."""
+    lost = {
+        c for name in transformed_columns(entry) for c in (*range_columns(name), design.reconstructed(name))
+    }
+    return [name for name in release if name not in lost or not entry.column(name).hidden]
+
+
+def release_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]:
+    """The same before any transform."""
+    entry, served = policy.tables[table], engine.schema(table)
     taken = {name.lower(): name for name in served}
     schema = {}
     for name, type_ in served.items():
-        column, at = policy.tables[table].columns[name], ("tables", table, "columns", name)
+        column, at = entry.columns[name], ("tables", table, "columns", name)
         kind = family(type_)
         if kind is None:
             raise policy.error(
@@ -79,29 +120,38 @@ def view_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]:
         for key, (types, what) in _LEVELS.items():
             if getattr(column, key) and not re.fullmatch(types, type_):
                 raise policy.error((*at, key), f"this is for {what}, not {type_}. Remove it, or set `type`.")
-        schema[name] = "VARCHAR" if kind == "text" else type_
+        schema[name] = "BOOLEAN" if column.subset else "VARCHAR" if kind == "text" else type_
+        companions, purpose = {}, "range"
         if kind == "ordered" and column.kind == "quasi":
-            for bound in range_columns(name):
-                if clash := taken.get(bound.lower()):
-                    raise policy.error(
-                        ("tables", table, "columns", clash),
-                        f"the view needs this name for the range of `{name}`. "
-                        "Rename one of the two in the source, or hide one.",
-                    )
-                schema[bound] = type_
+            companions = dict.fromkeys(range_columns(name), type_)
+        elif entry.protection == "perturb" and mechanism_of(column) in ADDITIVE:
+            schema[name], purpose = "DOUBLE", "estimates"
+            companions = {design.null_flag(name): "BOOLEAN"} if column.nullable else {}
+            is_whole = type_ in INTEGER_TYPES and all(abs(float(str(b))) < 2**53 for b in column.bounds or ())
+            companions[design.reconstructed(name)] = "BIGINT" if is_whole else "DOUBLE"
+        for companion in companions:
+            if clash := taken.get(companion.lower()):
+                raise policy.error(
+                    ("tables", table, "columns", clash),
+                    f"the view needs this name for the {purpose} of `{name}`. "
+                    "Rename one of the two in the source, or hide one.",
+                )
+        schema |= companions
     return schema
 
 
 def fingerprint(policy: Policy, table: str) -> str:
-    """A digest of all that the entry says about a copy's contents, k aside.
+    """A digest of all that the entry says about a copy's contents, k and epsilon aside.
 
     A changed digest forces a replacement, which has a price in privacy. So it leaves out who may see the
     table, where the files lie, and keys at their defaults (which a later privsql may add).
     """
     entry = policy.tables[table]
-    facts = entry.model_dump(exclude_defaults=True, exclude={"k", "roles", "columns"})
+    facts = entry.model_dump(exclude_defaults=True, exclude={"k", "epsilon", "roles", "columns"})
     facts |= {"l": diversity(entry), "file": entry.file and entry.file.name, "columns": {}}
     facts["label"] = label_column(entry) if entry.method in PREDICTING else None
+    if entry.protection == "perturb":
+        facts["design"] = design.VERSION
     for name, column in entry.columns.items():
         if column.hidden:
             continue

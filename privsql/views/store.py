@@ -19,13 +19,14 @@ _SCHEMA = (
     """CREATE TABLE copies (
         name TEXT, version TEXT PRIMARY KEY, fingerprint TEXT, types TEXT, k INTEGER, l INTEGER,
         rows INTEGER, classes INTEGER, loss REAL, people INTEGER, suppressed_rows INTEGER,
-        suppressed_people INTEGER, UNIQUE (name, k))""",
+        suppressed_people INTEGER, epsilon REAL, UNIQUE (name, k, epsilon))""",
     """CREATE TABLE parts (
         version TEXT REFERENCES copies ON DELETE CASCADE, part INTEGER, bytes BLOB,
         PRIMARY KEY (version, part))""",
     f"PRAGMA user_version = {FORMAT}",
 )
 _PART_BYTES = 1 << 24
+_TRANSFORMED = "__transformed_"
 
 
 class Superseded(Exception):
@@ -39,7 +40,7 @@ class Copy:
     version: str
     fingerprint: str
     types: str
-    """The columns and their DuckDB types, as JSON."""
+    """The columns and their DuckDB types before any transform, as JSON."""
     k: int
     l: int  # noqa: E741
     rows: int
@@ -50,6 +51,8 @@ class Copy:
     suppressed_rows: int
     suppressed_people: int
     """At most this many people lost a row."""
+    epsilon: float = 0.0
+    """Of a perturbed copy, whose rows are codes and whose k and l are 1."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,27 @@ def list_copies(state: Path, table: str) -> list[Copy]:
         return _list(db, table) if db else []
 
 
+def beside(rows: pa.Table, transformed: Mapping[str, pa.ChunkedArray]) -> pa.Table:
+    """What to store. The release stays as it was, since the next coarser copy is made from it."""
+    for name, cells in transformed.items():
+        rows = rows.append_column(_TRANSFORMED + name, cells)
+    return rows
+
+
 def read_rows(state: Path, copy: Copy) -> pa.Table:
+    """The release, before any transform."""
+    return read_parts(state, copy)[0]
+
+
+def read_parts(state: Path, copy: Copy) -> tuple[pa.Table, dict[str, pa.ChunkedArray]]:
+    """The release, and the transformed columns."""
     with _open(state) as db:
         if not db or not db.execute("SELECT 1 FROM copies WHERE version = ?", [copy.version]).fetchone():
             raise Superseded
         parts = db.execute("SELECT bytes FROM parts WHERE version = ? ORDER BY part", [copy.version])
-        return pa.ipc.open_stream(b"".join(part for (part,) in parts)).read_all()
+        rows = pa.ipc.open_stream(b"".join(part for (part,) in parts)).read_all()
+    extra = [name for name in rows.column_names if name.startswith(_TRANSFORMED)]
+    return rows.drop_columns(extra), {name.removeprefix(_TRANSFORMED): rows[name] for name in extra}
 
 
 def commit(state: Path, changes: Mapping[str, Change]) -> None:
@@ -96,7 +114,8 @@ def commit(state: Path, changes: Mapping[str, Change]) -> None:
 
 
 def _list(db: sqlite3.Connection, table: str) -> list[Copy]:
-    return [Copy(*row[1:]) for row in db.execute("SELECT * FROM copies WHERE name = ? ORDER BY k", [table])]
+    found = db.execute("SELECT * FROM copies WHERE name = ? ORDER BY k, epsilon DESC", [table])
+    return [Copy(*row[1:]) for row in found]
 
 
 def _pack(rows: pa.Table) -> memoryview:

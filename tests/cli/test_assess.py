@@ -19,7 +19,8 @@ def test_a_summary_and_a_private_page(run, policy, ask, tmp_path):
 def test_json_with_a_comparison(run, policy):
     status, out, _ = run("assess", policy, "extract", "--compare", "--format", "json")
     document = json.loads(out)
-    comparison = document["reports"][0]["parts"]["Choices"][-1]
+    _, comparison, *others = document["reports"][0]["parts"]["Choices"]
+    assert [section["key"] for section in others] == ["transforms", "levels", "ranking"]
     assert (status, document["format"], len(comparison["listing"]["rows"])) == (0, 1, 10)
 
 

@@ -160,7 +160,7 @@ def test_later_errors_point_at_the_nearest_key(load, tmp_path):
         (HEAD + "tables: {}", "at least one table"),
         (HEAD + "tables: [a]", "expected a mapping, not a list"),
         (HEAD + TABLE + "source: ${PRIVSQL_UNSET}", "PRIVSQL_UNSET is not set"),
-        (HEAD + TABLE + "source: sc://host", "sc:// is not supported yet"),
+        (HEAD + TABLE + "source: mysql://host", "mysql:// is not supported here"),
         (HEAD + TABLE + "budget: 10", "budget: {epsilon: 10}"),
         (HEAD + TABLE + "budget:", "has no value"),
         (HEAD + "tables: {__t: {protection: public}}", "begin with __"),
@@ -178,9 +178,9 @@ def test_a_missing_file(tmp_path):
 
 
 def test_a_secret_is_not_quoted(fault, monkeypatch):
-    monkeypatch.setenv("DB", "postgresql://me:hunter2@db/x")
+    monkeypatch.setenv("DB", "mysql://me:hunter2@db/x")
     message = fault(HEAD + TABLE + "source: ${DB}")
-    assert "postgresql:// is not supported yet" in message
+    assert "mysql:// is not supported here" in message
     assert "hunter2" not in message
 
 
@@ -224,8 +224,7 @@ tables:
     ("entry", "expected"),
     [
         ("protection: noisy", "Did you mean `noise`?"),
-        ("protection: perturb, unit: row, epsilon: 2", "`perturb` is not supported yet"),
-        (f"{NOISE}, time: {{column: day}}", "not supported yet"),
+        ("protection: perturb, unit: row, epsilon: 2", "list at least one column with its domain"),
         (f"{NOISE}, file: a.xls", "Save it as .xlsx"),
         (f"{NOISE}, file: a.duckdb", "is a `source`"),
         (f"{NOISE}, file: a.csv, from: b", "Remove one"),

@@ -103,7 +103,7 @@ def test_harmless_edits_and_a_move_keep_the_copy(steward, tmp_path):
     columns = {"person": {"hidden": True}} | dict(reversed(steward.tables["t"]["columns"].items()))
     steward.edit(l=2, k={"default": 5}, max_suppression=0.05, roles=["research"], columns=columns)
     assert steward.view("research") == before
-    with pytest.raises(ProgrammingError, match="no anonymized table"):
+    with pytest.raises(ProgrammingError, match="no published table"):
         steward.view("press")
 
 
@@ -152,7 +152,7 @@ def test_one_table_can_be_named_and_an_error_stores_none(steward):
         steward.publish()
     assert store.list_copies(steward.policy.state, "t") == []
     assert statuses(steward.publish("t")) == [(5, "published")]
-    with pytest.raises(PolicyError, match="The anonymized tables are t, u"):
+    with pytest.raises(PolicyError, match="The published tables are t, u"):
         steward.publish("nothing")
 
 
@@ -173,14 +173,14 @@ def test_racing_publishers_store_one_chain(steward, monkeypatch):
 
 def test_a_reader_overtaken_by_a_replacement_gets_the_new_copy(steward, monkeypatch):
     define(steward).publish()
-    old, read_rows = steward.view().version, store.read_rows
+    old, read_parts = steward.view().version, store.read_parts
 
     def replace_first(state, copy):
         if copy.version == old:
             steward.publish(replace=True)
-        return read_rows(state, copy)
+        return read_parts(state, copy)
 
-    monkeypatch.setattr(store, "read_rows", replace_first)
+    monkeypatch.setattr(store, "read_parts", replace_first)
     assert steward.view().version == view_version(steward.policy, "t", None) != old
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from duckdb.func import PythonUDFType
 
 from privsql_udfs.exact import Integers
-from privsql_udfs.samplers import add_gaussian, add_laplace, add_staircase
+from privsql_udfs.samplers import add_gaussian, add_laplace, add_staircase, respond, widen_laplace
 
 
 def _laplace(value: pa.ChunkedArray, sensitivity: pa.ChunkedArray, epsilon: pa.ChunkedArray) -> pa.Array:
@@ -24,12 +24,31 @@ def _gaussian(value: pa.ChunkedArray, sigma: pa.ChunkedArray) -> pa.Array:
     return _apply(add_gaussian, value, sigma)
 
 
+def _widen(
+    value: pa.ChunkedArray, sensitivity: pa.ChunkedArray, had: pa.ChunkedArray, epsilon: pa.ChunkedArray
+) -> pa.Array:
+    return _apply(widen_laplace, value, sensitivity, had, epsilon)
+
+
+def _response(value: pa.ChunkedArray, size: pa.ChunkedArray, epsilon: pa.ChunkedArray) -> pa.Array:
+    return _apply(respond, value, size, epsilon)
+
+
+def _frapp(
+    value: pa.ChunkedArray, size: pa.ChunkedArray, epsilon: pa.ChunkedArray, spread: pa.ChunkedArray
+) -> pa.Array:
+    return _apply(respond, value, size, epsilon, spread)
+
+
 # The database outlives the connection that holds DuckDB's only reference to a Python function, and calling
 # a freed one crashes the process. These are module-level functions so that they are never freed.
 FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], list[Any]]] = {
     "privsql_laplace": (_laplace, ["BIGINT", "BIGINT", "DOUBLE"]),
     "privsql_staircase": (_staircase, ["BIGINT", "BIGINT", "DOUBLE"]),
     "privsql_gaussian": (_gaussian, ["BIGINT", "DOUBLE"]),
+    "privsql_widen_laplace": (_widen, ["BIGINT", "BIGINT", "DOUBLE", "DOUBLE"]),
+    "privsql_response": (_response, ["BIGINT", "BIGINT", "DOUBLE"]),
+    "privsql_frapp": (_frapp, ["BIGINT", "BIGINT", "DOUBLE", "DOUBLE"]),
 }
 
 
@@ -53,9 +72,12 @@ def _apply(add_noise: Callable[..., Integers], *columns: pa.ChunkedArray) -> pa.
     """Call `add_noise` once for each distinct set of parameters. DuckDB has removed the rows with a NULL."""
     # pyarrow's usual conversions to and from numpy import pandas, which takes longer than most queries.
     values, *parameters = (np.concatenate([np.from_dlpack(chunk) for chunk in c.chunks]) for c in columns)
-    noisy = np.empty_like(values)
-    for rows in _runs(parameters):
-        noisy[rows] = add_noise(values[rows], *(parameter[rows[0]].item() for parameter in parameters))
+    if len(values) and all((parameter == parameter[0]).all() for parameter in parameters):
+        noisy = add_noise(values, *(parameter[0].item() for parameter in parameters))
+    else:
+        noisy = np.empty_like(values)
+        for rows in _runs(parameters):
+            noisy[rows] = add_noise(values[rows], *(parameter[rows[0]].item() for parameter in parameters))
     return pa.Array.from_buffers(pa.int64(), len(noisy), [None, pa.py_buffer(noisy)])
 
 

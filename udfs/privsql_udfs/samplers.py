@@ -5,6 +5,7 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from privsql_udfs.exact import Integers, coins, collect, geometric, multiply, th
 # At this scale a draw leaves the 64-bit range with probability exp(-128).
 MAX_SCALE = 2**56
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+SHIFTS = tuple(Fraction(n, 3) for n in (-3, -1, 1, 3))
 
 
 def laplace(n: int, sensitivity: int, epsilon: float) -> Integers:
@@ -83,6 +85,57 @@ def add_gaussian(values: Integers, sigma: float) -> Integers:
     return _add(values, collect(len(values), attempt, oversample=1.4 if sigma > 2 else 1.95))
 
 
+def widen_laplace(values: Integers, sensitivity: int, had: float, epsilon: float) -> Integers:
+    """Turn values that carry Laplace noise at `had` into values that carry it at the smaller `epsilon`.
+
+    Noise of variance v has the characteristic function 1 / (1 + v (1 - cos t)). So the wider noise is the
+    narrower plus a term that is 0 with probability w = v_narrow / v_wide, and otherwise a draw of the wider.
+    w is rounded down, which only mixes in some of both noises added, and that is epsilon-DP too.
+    """
+    (sensitivity, had), (_, epsilon) = _checked(sensitivity, had), _checked(sensitivity, epsilon)
+    if epsilon > had:
+        raise ValueError(f"noise cannot be taken away: epsilon must be at most {had}, not {epsilon}")
+    narrow, wide = had / sensitivity, epsilon / sensitivity
+    w = math.exp((epsilon - had) / sensitivity) * (math.expm1(-wide) / math.expm1(-narrow)) ** 2
+    kept = uniform(len(values), 2**62) < int(w * (1 - 1e-9) * 2**62)
+    return np.where(kept, values, add_laplace(values, sensitivity, epsilon))
+
+
+def respond(values: Integers, size: int, epsilon: float, spread: float = 0.0) -> Integers:
+    """Randomized response over 0 .. size - 1: the truth is exp(epsilon) times as likely as each other value.
+
+    With b = exp(-epsilon), a value gives way to a uniform one with probability s = size b / (1 + (size - 1) b).
+    A `spread` gives FRAPP's randomized matrix: each value has its own s + r s (1 - s), for a secret r between
+    -spread and spread. The mean of r is 0, so the outcome has exactly the same distribution.
+    """
+    if not 1 <= size <= MAX_SCALE or size != int(size):
+        raise ValueError(f"size must be a whole number from 1 to 2^56, not {size}")
+    _check_epsilon(epsilon)
+    size = int(size)
+    if not 0 <= spread <= 1:
+        raise ValueError(f"spread must be from 0 to 1, not {spread}")
+    if len(values) and not 0 <= values.min() <= values.max() < size:
+        raise ValueError(f"every value must be from 0 to size - 1 = {size - 1}")
+    # Past this exp(-epsilon) is no longer a double. Lowering epsilon errs toward more noise.
+    rate = Fraction(min(float(epsilon), 700))
+    if spread:
+        replaced, levels = np.empty(len(values), bool), uniform(len(values), len(SHIFTS))
+        for level, shift in enumerate(SHIFTS):
+            rows = (levels == level).nonzero()[0]
+            replaced[rows] = coins(len(rows), rate, partial(chance_replaced, size, shift * Fraction(spread)))
+    else:
+        replaced = coins(len(values), rate, partial(chance_replaced, size, 0))
+    reported, rows = values.copy(), replaced.nonzero()[0]
+    reported[rows] = uniform(len(rows), size)
+    return reported
+
+
+def chance_replaced(size: int, r: Fraction | int, b: float) -> float:
+    """Exact for a rational b, and increasing in it."""
+    s = size * b / (1 + (size - 1) * b)
+    return s + r * s * (1 - s)
+
+
 def staircase_tail(sensitivity: int, epsilon: float, probability: float) -> float:
     """The smallest m with P(|Z| > m) <= probability for staircase noise Z, to floating-point accuracy."""
     sensitivity, epsilon = _checked(sensitivity, epsilon)
@@ -130,12 +183,16 @@ def _add(values: Integers, noise: Integers) -> Integers:
     return np.asarray(total, np.int64)
 
 
+def _check_epsilon(epsilon: float) -> None:
+    if not 0 < epsilon < math.inf:
+        raise ValueError(f"epsilon must be a finite number above 0, not {epsilon}")
+
+
 def _checked(sensitivity: int, epsilon: float) -> tuple[int, float]:
     """The parameters as Python numbers, whose arithmetic cannot wrap as numpy's can."""
     if not 1 <= sensitivity <= MAX_SCALE or sensitivity != int(sensitivity):
         raise ValueError(f"sensitivity must be a whole number from 1 to 2^56, not {sensitivity}")
-    if not 0 < epsilon < math.inf:
-        raise ValueError(f"epsilon must be a finite number above 0, not {epsilon}")
+    _check_epsilon(epsilon)
     sensitivity, epsilon = int(sensitivity), float(epsilon)
     if sensitivity > epsilon * MAX_SCALE:
         raise ValueError(
