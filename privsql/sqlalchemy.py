@@ -14,7 +14,7 @@ from privsql.errors import InterfaceError
 from privsql.proxy.catalog import model
 from privsql.proxy.types import PgType
 
-_SETTINGS = ("epsilon", "delta", "mechanism", "reuse")
+_SETTINGS = ("epsilon", "delta", "mechanism", "reuse", "guarantee")
 _SCHEMAS = (None, "main", "public")
 _TYPES: dict[str, types.TypeEngine[Any]] = {
     **{"int2": types.SMALLINT(), "int4": types.INTEGER(), "int8": types.BIGINT(), "bool": types.BOOLEAN()},

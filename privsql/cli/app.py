@@ -15,12 +15,13 @@ from privsql.cli.query import query
 from privsql.cli.schema import schema
 from privsql.cli.serve import serve
 from privsql.cli.shell import shell
+from privsql.cli.temporal import temporal
 from privsql.cli.terminal import write
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, init, check, query, shell, publish, assess, budget, password, serve, schema):
+for command in (demo, init, check, query, shell, publish, assess, budget, temporal, password, serve, schema):
     app.command()(command)
 
 

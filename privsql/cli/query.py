@@ -24,6 +24,10 @@ def query(
         str | None, typer.Option(metavar="NAME", help="auto, laplace, staircase or gaussian.")
     ] = None,
     reuse: Annotated[bool, typer.Option(help="Take a stored answer, or pay for fresh noise.")] = True,
+    guarantee: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="`person` puts a head count by period on the ordinary budget."),
+    ] = None,
     format_: FormatOption = Format.table,
 ) -> None:
     """Answer one SQL statement as an analyst.
@@ -34,7 +38,13 @@ def query(
     from privsql.dbapi import connect
 
     statement = _read_statement() if sql is None or sql == "-" else sql
-    settings = {"epsilon": epsilon, "delta": delta, "mechanism": mechanism, "reuse": str(reuse)}
+    settings = {
+        "epsilon": epsilon,
+        "delta": delta,
+        "mechanism": mechanism,
+        "reuse": str(reuse),
+        "guarantee": guarantee,
+    }
     with connect(policy, analyst) as connection:
         for name, value in settings.items():
             try:

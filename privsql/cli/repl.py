@@ -29,7 +29,7 @@ End each statement with ; and press Enter. Tab completes, the arrow keys and Ctr
   SHOW BUDGET;                what is left
   \\format table|csv|json      how rows are shown"""
 _WORDS = """SELECT FROM WHERE GROUP BY HAVING ORDER LIMIT JOIN LEFT USING DISTINCT FILTER BETWEEN CASE WHEN THEN ELSE
-    END WITH EXPLAIN DESCRIBE SHOW TABLES BUDGET SET RESET epsilon delta mechanism reuse
+    END WITH EXPLAIN DESCRIBE SHOW TABLES BUDGET LEAKAGE SET RESET epsilon delta mechanism reuse guarantee
     count sum avg median min max stddev variance corr quantile_cont margin date_trunc"""
 _COMMAND = re.compile(r"\s*(\\[^\n]*|(?i:help|quit|exit)[ \t]*;?)[ \t]*(\n|\Z)")
 
