@@ -114,10 +114,11 @@ def order_statistic(
     x = f"round({x})" if operand.quantum else x
     values = f"SELECT person, cell, {x} AS x FROM ({source}) WHERE {name} IS NOT NULL"
     grid = Grid.fit(weight.value, 4 * _ROUNDS / epsilon)
-    if space.cells > 1 and not extreme:
+    counts = None if extreme else space.norms.get(weighed)
+    if not (extreme or counts):
         space.snapshot.keep("__values", values)
         values = "FROM __values"
-    weigh_values(space, values, grid)
+    weigh_values(space, values, grid, counts)
 
     low, high = sorted(end / unit for end in ends)
     if operand.quantum:
@@ -229,6 +230,9 @@ def _at_rank(search: _Search, target: _Target, epsilon: float) -> tuple[Floats, 
     spread = np.sqrt(2 * ((1 - q) ** 2 * below + q**2 * (search.bins + 2 - below)))
     slack = math.sqrt(target.weight.clipped * target.weight.at_worst) / (2 * live.sum())
     pace = _Pace(epsilon, 5 * _SAFE * spread.max() * search.grid.bound, target.weight.total / live.sum())
+    if search.enough:
+        # Each round reads every row, so the first gets enough to leave only one more.
+        pace.need = max(pace.need, epsilon / 4.01)
     while live.any() and (share := pace.next_share()):
         seen = search.histogram(live, low, high, share)
         total[live] = seen.weights.sum(axis=1)

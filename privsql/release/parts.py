@@ -34,7 +34,7 @@ class Parts:
     ) -> None:
         """With `counts_only`, all under the L1 norm, each row can stand as a part of its own."""
         release = space.release
-        self._snapshot, self._cells = space.snapshot, space.cells
+        self._space, self._snapshot, self._cells = space, space.snapshot, space.cells
         self._place = {quantity: n for n, quantity in enumerate(quantities)}
         single_rows = release.one_scan and release.one_row_each
         self._one_each = single_rows or space.cells == 1
@@ -122,6 +122,9 @@ class Parts:
             self._snapshot.keep(
                 "__norms", f"SELECT person, {', '.join(columns)} FROM {self._parts} GROUP BY person"
             )
+        self._space.norms = {
+            q: f"SELECT person, {self.norm(q)} AS norm FROM {self._norms}" for q in norms if norms[q] == "L1"
+        }
         return self._norms
 
     def totals(self, totals: Sequence[Total]) -> str:
@@ -142,12 +145,12 @@ class Parts:
         return f"SELECT {slot} AS slot, {', '.join(columns)} FROM {rows}{grouping}"
 
 
-def weigh_values(space: Workspace, values: str, grid: Grid) -> None:
+def weigh_values(space: Workspace, values: str, grid: Grid, counts: str | None = None) -> None:
     """From `values`, which gives person, cell and x, keep `__weights`. A person's add up to at most the bound.
 
-    `values` is run twice.
+    `counts` gives each `person` with their number of rows there as `norm`. Without it, `values` is run twice.
     """
-    norms = f"SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM ({values}) GROUP BY person"
-    norms += f" HAVING norm > {double(grid.bound)}"
+    counts = counts or f"SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM ({values}) GROUP BY person"
+    norms = f"SELECT * FROM ({counts}) WHERE norm > {double(grid.bound)}"
     rows = f"({values}) LEFT JOIN ({norms}) USING (person)"
     space.snapshot.keep("__weights", f"SELECT cell, x, {grid.steps('1e0', 'norm')} AS weight FROM {rows}")

@@ -51,4 +51,5 @@ def likely_tails(seen: Floats, beyond: Floats, edges: Floats, scale: float) -> F
     tails = np.vstack([tails, np.zeros(len(beyond))])
     order = np.argsort(tails @ (edges[n + 1 :] - edges[n]))
     so_far = np.cumsum(chance[order])
-    return tails[order[np.searchsorted(so_far, _LEVELS * so_far[-1])]]
+    chosen: Floats = tails[order[np.searchsorted(so_far, _LEVELS * so_far[-1])]]
+    return chosen

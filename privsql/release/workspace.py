@@ -29,6 +29,8 @@ class Workspace:
     """Values in rising order, and roughly how many people have each."""
     ends: dict[Quantity, str] = field(default_factory=dict)
     """For a minimum or a maximum, a query for each `person` and `cell` with its `value`."""
+    norms: dict[Quantity, str] = field(default_factory=dict)
+    """For the quantities of the latest measurement, a query for each `person` with their `norm`."""
     distinct: bool = False
     """Whether no two of the rows are alike."""
 
