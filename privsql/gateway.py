@@ -20,7 +20,15 @@ from privsql.plan import Plan, Release, plan
 from privsql.plan.matrices import write_out
 from privsql.plan.previews import counting_its_rows
 from privsql.policy import Policy
-from privsql.release import Inputs, Mechanism, explain_release, needs_delta, public_inputs, run_release
+from privsql.release import (
+    Inputs,
+    Mechanism,
+    check_releases,
+    explain_release,
+    needs_delta,
+    public_inputs,
+    run_release,
+)
 from privsql.settings import Settings
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
@@ -178,8 +186,10 @@ class Session:
         if self.dialect == "postgres":
             tree, wanted = parse.from_postgres(tree, self.catalog.schemas)
         check_query(tree, self.catalog.schemas.keys())
+        notices = self.catalog.debias(tree)
         write_out(tree, self.policy, self.catalog.schemas, self._public)
         planned = self._without_rows(tree) if columns_only else self._plan_or_preview(tree)
+        planned = replace(planned, notices=(*notices, *planned.notices))
         if wanted is None:
             return planned
         outer, columns = postgres.conform(planned.outer, planned.columns, wanted)
@@ -269,6 +279,7 @@ class Session:
         # Whatever can fail on public data alone does so before the charge.
         ready: dict[str, Inputs] = {}
         if not (self.settings.reuse and self._ledger.peek(self.analyst, key)):
+            check_releases(self.engine, planned.releases, self._public)
             ready = {
                 r.name: public_inputs(r, self._public) for r in planned.releases if not names & set(r.reads)
             }
@@ -335,6 +346,7 @@ class Session:
         if not planned.releases:
             yield "cost", "free: no protected row is read"
         else:
+            check_releases(self.engine, planned.releases, self._public)
             cost = self._cost(planned)
             stored = self.settings.reuse and self._ledger.peek(self.analyst, self._key(planned, cost))
             yield "cost", "free: a stored answer, bought for " * stored + self._price(planned)

@@ -166,3 +166,18 @@ def test_the_python_in_the_docs(demo, capsys):
     exec("".join(blocks("docs/python.md", "python")), {})
     out = capsys.readouterr().out
     assert all(text in out for text in ("This cost epsilon 0.2", "private", "is protected", "cohort kept 20"))
+
+
+def test_monthly_heads(shared):
+    command = [sys.executable, ROOT / "examples/monthly_heads.py", shared / "data/cdnow.csv"]
+    lasting, higher = subprocess.check_output(command, encoding="utf-8").split("\n\n")
+    leakages = [float(found) for found in re.findall(r"highest leakage (\S+)", lasting)]
+    assert len(leakages) == 18
+    assert 0.99 < max(leakages) < 1
+    assert re.findall(r"refused in (\S+):", higher) == re.findall(r"(\S+)  refused\.", higher) != []
+
+
+def test_health_survey(demo, capsys):
+    runpy.run_path("examples/health_survey.py")
+    counts = [float(count) for count in re.findall(r"^current +([\d.]+)", capsys.readouterr().out, re.M)]
+    assert counts == pytest.approx([25_000, 15_000], abs=1800)

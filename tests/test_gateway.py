@@ -293,6 +293,7 @@ def test_settings_can_be_shown_and_reset(con):
         ("delta", "1e-07"),
         ("mechanism", "laplace"),
         ("reuse", "off"),
+        ("guarantee", "auto"),
     ]
     con.execute("RESET epsilon")
     assert rows(con, "SHOW epsilon") == [("1",)]

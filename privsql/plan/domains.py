@@ -241,10 +241,11 @@ class _Domain:
             node.args.get("default") or exp.Null(),
         ]
         varying = [result for result in results if not is_constant(result)]
-        lists = [_Domain(self.context, self.node, self.memo).of([result]) for result in varying]
-        known = [select([cast(column("k0"), type_)], query) for query in lists if query is not None]
-        if len(known) < len(lists):
-            return None
+        known = []
+        for result in varying:
+            if (query := _Domain(self.context, self.node, self.memo).of([result])) is None:
+                return None
+            known.append(select([cast(column("k0"), type_)], query))
         constants = _list([result for result in results if is_constant(result)] or [exp.Null()], type_)
         return self._single(
             union_all([constants, *known]), type_, None if varying else len(results), null=False

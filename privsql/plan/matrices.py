@@ -1,6 +1,6 @@
 """Writes out the functions between columns as ordinary SQL, which the planner then protects like any other.
 
-Nothing here guards privacy. A matrix takes three releases: the columns' rough centres, a histogram that shows
+Nothing here guards privacy. A matrix takes four releases: the columns' rough centres, two histograms that show
 their scales, and one sum whose groups are the matrix's entries. So a person is bounded by one norm over the whole
 matrix, where separate aggregates would split epsilon between all the pairs.
 """
@@ -116,22 +116,44 @@ def _matrix(function: str, kind: str, source: Expr, names: list[str], cte: str) 
         ), {cte}_octaves AS (
             SELECT i, octave, count(*) AS n, margin(count(*)) AS error
             FROM (
-                SELECT i, CAST({octave} AS INTEGER) AS octave
+                SELECT i, CAST({octave} AS INTEGER) AS own
                 FROM {cte}_deviations, (VALUES {each("({n})")}) AS places(i)
             )
-            WHERE octave BETWEEN -{_OCTAVES} AND {_OCTAVES}
+            JOIN range(-{_OCTAVES}, {_OCTAVES}) AS octaves(octave) ON own = octave
             GROUP BY i, octave
-        ), {cte}_scales AS (
-            SELECT {each("coalesce(max(scale) FILTER (WHERE i = {n}), 1) AS scale{n}")} FROM (
-                SELECT i, power(2, round(log2(sum(n * power(4, octave + 0.5)) / sum(n)) * 2) / 4) AS scale
+        ), {cte}_rough AS (
+            SELECT greatest(max(n), 1) AS size,
+                {each("coalesce(max(scale) FILTER (WHERE i = {n}), 1) AS rough{n}")}
+            FROM (
+                SELECT i, sum(n) AS n, power(2, round(log2(sum(n * power(4, octave + 0.5)) / sum(n)) * 2) / 4) AS scale
                 FROM (
                     SELECT * FROM {cte}_octaves WHERE n > 0
                     -- Far above the commonest size, noise that passed for people would swamp the rest.
-                    QUALIFY n > 6 * error OR octave <= 10 + arg_max(
-                        octave, CASE WHEN octave > -{_OCTAVES} THEN n ELSE 0 END
-                    ) OVER (PARTITION BY i)
+                    QUALIFY n > 6 * error OR octave <= 3 + arg_max(octave, n) OVER (PARTITION BY i)
                 )
                 GROUP BY i
+            )
+        ), {cte}_tails AS (
+            -- A few far-out people would set the bound on the whole matrix. Here each row counts once, in its
+            -- most extreme column, so the noise is small enough to show them.
+            SELECT i, octave, count(*) AS n, margin(count(*)) AS error
+            FROM (
+                SELECT CASE {each("WHEN z{n} = top THEN {n}", " ")} END AS place,
+                    CAST(floor(log2(top)) AS INTEGER) AS own
+                FROM (
+                    SELECT *, greatest(1, {each("z{n}")}) AS top
+                    FROM (SELECT {each("abs(d{n} / rough{n}) AS z{n}")} FROM {cte}_deviations, {cte}_rough)
+                )
+            )
+            JOIN (SELECT * FROM (VALUES {each("({n})")}) AS places(i), range({2 * _OCTAVES}) AS octaves(octave))
+                ON place = i AND own = octave
+            GROUP BY i, octave
+        ), {cte}_scales AS (
+            SELECT {each("sqrt(power(rough{n}, 2) + coalesce(tail{n}, 0) / size) AS scale{n}")}
+            FROM {cte}_rough, (
+                SELECT {each("sum(n * power(rough{n} * power(2, octave + 0.5), 2)) FILTER (WHERE i = {n}) AS tail{n}")}
+                FROM {cte}_rough, {cte}_tails
+                WHERE octave >= 3 AND n > error * CASE WHEN octave < 10 THEN 3 ELSE 6 END
             )
         ), {cte}_sums AS (
             SELECT slot, sum(product) AS total, margin(sum(product)) AS error
@@ -153,7 +175,7 @@ def _matrix(function: str, kind: str, source: Expr, names: list[str], cte: str) 
         given=exp.Array(expressions=[*map(exp.Literal.string, names)]),
     )
     for part in query.find_all(exp.CTE):
-        if part.alias in (f"{cte}_centres", f"{cte}_octaves"):
+        if part.alias in (f"{cte}_centres", f"{cte}_octaves", f"{cte}_tails"):
             part.this.meta[PREPARES] = True
     return query
 
@@ -173,7 +195,9 @@ def _cosines(context: Context, tree: exp.Query) -> None:
             raise ProgrammingError("cosine_similarity() takes two columns: cosine_similarity(a, b)")
         if isinstance(whole.parent, exp.Window) and whole.arg_key == "this":
             raise QueryRefused("cosine_similarity() is not a window function. Use GROUP BY.")
-        a, b = (types.cast(side, "DOUBLE") for side in node.copy().expressions)
+        a, b = (
+            exp.Cast(this=side, to=exp.DataType(this=exp.DType.DOUBLE)) for side in node.copy().expressions
+        )
         kept = whole.expression.this if whole is not node else exp.true()
         total = "sum(CASE WHEN a * b IS NOT NULL AND kept THEN {} END)".format
         ab, aa, bb = map(total, ("a * b", "a * a", "b * b"))

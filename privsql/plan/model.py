@@ -102,7 +102,7 @@ class Release:
     reads: tuple[str, ...]
     """The public tables, views and earlier releases that its public SQL reads."""
     prepares: bool = False
-    """Such a release takes a quarter of a share of epsilon, and what it lacks is no news to the analyst."""
+    """Such a release takes a sixth of a share of epsilon, and what it lacks is no news to the analyst."""
     key_labels: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
@@ -137,7 +137,7 @@ class Plan:
 
     def share(self, release: Release) -> Fraction:
         """Its part of the query's epsilon."""
-        weights = {each.name: 1 if each.prepares else 4 for each in self.releases}
+        weights = {each.name: 1 if each.prepares else 6 for each in self.releases}
         return Fraction(weights[release.name], sum(weights.values()))
 
     def temporal(self) -> "Plan":

@@ -35,7 +35,9 @@ def analyse(
         np.array(v or (), float) for v in (sums, margins)
     )
     pairs = np.indices((size, size)).reshape(2, -1).T.tolist()
-    if not np.isfinite([*totals, *spreads, *np.array(scales, float)]).all() or totals[0] <= spreads[0]:
+    if not np.isfinite([*totals, *spreads, *np.array(scales, float)]).all() or totals[0] <= max(
+        spreads.min(), 1.5
+    ):
         return [[*pair] for pair in pairs]
 
     # Margins come from redoing the analysis under made-up noise of the same size. It protects nothing, so a
@@ -70,7 +72,9 @@ def _in_units(covariances: Floats, scales: Floats) -> Floats:
 
 def _correlations(covariances: Floats) -> Floats:
     variances = np.diagonal(covariances, axis1=1, axis2=2)
-    variances = np.where(variances > _FLAT, variances, np.nan)
+    # A variance that does not stand clear of its noise is nothing to divide by.
+    clear = variances[0] > 2 * np.median(abs(variances[1:] - variances[0]), axis=0)
+    variances = np.where(clear & (variances > _FLAT), variances, np.nan)
     return np.clip(covariances / np.sqrt(variances[:, :, None] * variances[:, None]), -1, 1)
 
 
@@ -81,7 +85,9 @@ def _components(matrices: Floats) -> list[Floats]:
     first = loadings[0]
     first = first * np.sign(np.take_along_axis(first, abs(first).argmax(axis=1)[:, None], axis=1))
     loadings = loadings * np.where((loadings * first).sum(axis=2, keepdims=True) < 0, -1, 1)
-    return [*np.broadcast_arrays(loadings, values, values / values.sum(axis=1, keepdims=True))]
+    unknown = np.isnan(matrices).any(axis=(1, 2), keepdims=True)
+    figures = np.broadcast_arrays(loadings, values, values / values.sum(axis=1, keepdims=True))
+    return [np.where(unknown, np.nan, figure) for figure in figures]
 
 
 _KINDS: dict[str, Callable[[Floats, Floats], list[Floats]]] = {

@@ -45,8 +45,10 @@ class Work:
 
 def calibrate(engine: Engine, table: str) -> float:
     """The seconds that grouping the whole table by person takes, rounded up to a power of two."""
+    columns = [exp.column(name, quoted=True) for name in engine.schema(table)]
     query = fill(
-        "SELECT max(h) FROM (SELECT bit_xor(hash(*COLUMNS(*))) AS h FROM $rows GROUP BY $person)",
+        "SELECT count(*) AS n, max(h) AS h FROM (SELECT max($hash) AS h FROM $rows GROUP BY $person)",
+        hash=exp.Anonymous(this="hash", expressions=columns),
         rows=exp.table_(table, quoted=True),
         person=exp.column(PERSON),
     )
@@ -55,8 +57,9 @@ def calibrate(engine: Engine, table: str) -> float:
         with engine.snapshot() as snapshot:
             clock, processor = time.monotonic(), time.process_time()
             snapshot.fetch(text_of(query))
-            # On a busy machine the processor time is the truer figure.
-            return min(time.monotonic() - clock, time.process_time() - processor)
+            elapsed = time.monotonic() - clock
+            # On a busy machine the processor time is the truer figure, if the work is done here.
+            return elapsed if engine.live else min(elapsed, time.process_time() - processor)
 
     return float(2.0 ** math.ceil(math.log2(max(min(seconds(), seconds()), _LEAST_SCAN))))
 

@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 import pyarrow as pa
 
 from privsql.budget import Admission, Ledger
-from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.opening import open_engine
 from privsql.engines.public import check_size
 from privsql.errors import Error, OperationalError
 from privsql.gateway import Result, Session
@@ -45,7 +45,7 @@ def survey(link: socket.socket, policy: Policy) -> None:
     """Verify the data and time its tables, for the steward: an error is sent as it is."""
     _detach(link, None)
     try:
-        with closing(Ledger(policy)) as ledger, closing(DuckDBEngine(policy)) as engine:
+        with closing(Ledger(policy)) as ledger, closing(open_engine(policy)) as engine:
             verify_states(policy, engine, ledger)
             noised = [name for name, table in policy.tables.items() if table.protection == "noise"]
             timed = [] if policy.proxy.deadline_seconds else noised
@@ -81,7 +81,7 @@ class _Worker:
     def __init__(self, link: socket.socket, policy: Policy, analyst: str) -> None:
         limits = policy.proxy
         share = int(limits.memory_mb * _DATABASE_SHARE)
-        self.engine = DuckDBEngine(policy, memory_mb=share)
+        self.engine = open_engine(policy, memory_mb=share, seconds=float(limits.timeout_seconds))
         self._session = Session(
             *(policy, self.engine, analyst, "postgres"),
             previews=limits.previews == "empty",

@@ -31,7 +31,7 @@ _FIXED = {
         "BIGINT": "count row_number rank dense_rank regr_count",
         "DOUBLE": """percent_rank cume_dist corr covar_pop covar_samp regr_slope regr_intercept regr_r2 pi rand
             regr_avgx regr_avgy regr_sxx regr_sxy regr_syy sin cos tan asin acos atan atan2 degrees radians cbrt
-            margin""",
+            margin estimate""",
         "VARCHAR": f"lower upper trim substring left right concat concat_ws replace split_part {KEPT}to_char",
         "DATE": f"current_date date date_from_parts {KEPT}to_date",
         "TIMESTAMP WITH TIME ZONE": f"current_timestamp {KEPT}to_timestamp",
