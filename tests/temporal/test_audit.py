@@ -47,7 +47,7 @@ def loss_shown(folder, runs):
 
 def test_a_change_of_state_shows_no_more_than_twice_epsilon(tmp_path):
     # The lower limit is the control: a charge of epsilon alone would be too little.
-    assert 1 < loss_shown(tmp_path, 80) <= 2
+    assert 1 < loss_shown(tmp_path, 140) <= 2
 
 
 def test_catches_half_the_noise(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_catches_half_the_noise(tmp_path, monkeypatch):
     monkeypatch.setattr(
         noise, "laplace", lambda _, sensitivity, epsilon: honest(noise.Purse(10, 0), sensitivity, 2 * epsilon)
     )
-    assert loss_shown(tmp_path, 40) > 2
+    assert loss_shown(tmp_path, 80) > 2
 
 
 def test_every_period_has_its_own_full_noise(tmp_path):
