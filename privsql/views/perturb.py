@@ -2,25 +2,28 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import pyarrow as pa
 
-from privsql.engines.protocol import PERSON, Engine
+from privsql.engines.protocol import Engine
 from privsql.perturb.coding import codes_of, encode
 from privsql.perturb.design import design
 from privsql.perturb.draw import draw
 from privsql.policy.model import Policy
-from privsql.views.anonymize import shuffle, source_stage
+from privsql.views.anonymize import shuffle
+from privsql.views.source import read_source
 
 
 def source_rows(policy: Policy, engine: Engine, table: str) -> pa.Table:
-    rows, entry = engine.read(table), policy.tables[table]
-    if entry.unit != "row" and (people := source_stage(rows).people) < rows.num_rows:
+    source = read_source(policy, engine, table)
+    rows, people = source.rows, source.people
+    if people < rows.num_rows:
         raise policy.error(
             ("tables", table, "unit"),
             f"{people:,} people have {rows.num_rows:,} rows, and each row would reveal epsilon more of its "
             "person. Give each person one row, such as their latest or their totals, or use `protection: noise`.",
         )
-    return rows.drop_columns(PERSON)
+    return rows
 
 
 def perturbed_copies(
@@ -42,5 +45,6 @@ def perturbed_copies(
         progress(f"{table}, epsilon = {epsilon:g}", done / len(epsilons))
         after = design(entry, epsilon)
         before, codes = after, draw(codes, after, before)
-        copy = pa.table(dict(codes))
+        narrow = {name: np.min_scalar_type(len(values)) for name, values in after.values.items()}
+        copy = pa.table({name: cells.astype(narrow.get(name, np.int64)) for name, cells in codes.items()})
         yield copy.take(shuffle(copy.num_rows))

@@ -147,7 +147,8 @@ def _anonymized(
     policy: Policy, engine: Engine, table: str, kept: list[store.Copy], progress: Progress
 ) -> Iterator[tuple[dict[str, Any], pa.Table]]:
     # Imported here because every connection imports this package, and few of them publish.
-    from privsql.views.anonymize import Stage, coarsen, source_stage
+    from privsql.views.anonymize import Stage, coarsen
+    from privsql.views.source import read_source
 
     entry = policy.tables[table]
     wanted = sorted(set(k_by_role(entry).values()) - {copy.k for copy in kept})
@@ -166,7 +167,7 @@ def _anonymized(
             classes=last.classes,
         )
     else:
-        stage = source_stage(engine.read(table))
+        stage = read_source(policy, engine, table)
     for k in wanted:
         stage = coarsen(policy, table, engine.schema(table), stage, k, partial(progress, f"{table}, k = {k}"))
         figures = {
