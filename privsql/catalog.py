@@ -8,7 +8,7 @@ from sqlglot import exp
 from privsql.engines.protocol import Engine, Schema
 from privsql.engines.public import Columns, Contents
 from privsql.perturb.design import design
-from privsql.perturb.estimate import Perturbed, debias
+from privsql.perturb.estimate import ESTIMATED, Perturbed, counts_rows_only, debias
 from privsql.perturb.wording import column_facts, notice
 from privsql.policy import Column, Policy, Table
 from privsql.sql.check import unknown_table
@@ -43,8 +43,9 @@ class Catalog:
 
     def debias(self, tree: exp.Query) -> tuple[str, ...]:
         """Rewrites a checked query's estimates in place, and gives the notices about the views that it reads."""
-        estimated = {id(table) for table in debias(tree, self._perturbed)}
-        reads = {(t.name, id(t) in estimated) for t in tree.find_all(exp.Table) if t.name in self.tables}
+        debias(tree, self._perturbed)
+        mentions = (t for t in tree.find_all(exp.Table) if t.name in self.tables and not counts_rows_only(t))
+        reads = {(mention.name, ESTIMATED in mention.meta) for mention in mentions}
         notices = (notice(name, self.tables[name], estimated=how) for name, how in sorted(reads))
         return tuple(filter(None, notices))
 

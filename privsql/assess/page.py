@@ -79,7 +79,8 @@ def to_html(reports: Sequence[Report]) -> str:
 
 
 def _card(parent: Element, section: Section) -> Element:
-    wide = len(section.plots) + bool(section.listing) > 1
+    columns = len(section.listing.columns) if section.listing else 0
+    wide = len(section.plots) + bool(columns) > 1 or columns > 7
     card = add(parent, "section", class_="wide " * wide + "weak" * bool(section.warning))
     add(card, "h3", section.title)
     add(card, "p", section.text)

@@ -15,7 +15,7 @@ from privsql.assess.trial import check_role
 from privsql.engines.opening import open_engine
 from privsql.engines.protocol import Schema
 from privsql.perturb.coding import encode
-from privsql.perturb.design import STEPS, Choice, Design, design, null_flag
+from privsql.perturb.design import STEPS, Choice, Design, design, null_flag, reconstructed, served_types
 from privsql.perturb.draw import Codes, draw
 from privsql.perturb.noise import Floats, moments
 from privsql.perturb.reconstruct import reconstruct
@@ -171,7 +171,10 @@ def _shares(trial: Draw, name: str) -> tuple[list[str], Floats, Floats, Floats]:
     if number := trial.design.numbers.get(name):
         edges = number.low + np.linspace(0, number.width, _BINS + 1)
         labels = [*(f"{low:g} to {high:g}" for low, high in pairwise(edges)), "NULL"]
-        whole = pa.types.is_integer(trial.rows[name].type)
+        whole = (
+            served_types(name, trial.policy.tables[trial.table].columns[name])[reconstructed(name)]
+            != "DOUBLE"
+        )
         found = (reconstruct(trial.design, name, trial.noisy, whole=whole) - number.low) / number.width
         steps = np.rint(np.nan_to_num(found) * STEPS).astype(np.int64)
         columns = [

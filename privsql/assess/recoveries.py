@@ -47,12 +47,14 @@ def known_sample(others: Floats, released: Floats) -> Floats:
 
 
 def correlation_filter(truth: Floats, released: Floats) -> Floats:
-    """Knows the covariance of the data and of the noise. Noise that runs on from row to row is taken off first."""
+    """Knows the data's covariance, and takes any excess for noise. What runs on from row to row goes first."""
     rows = _centred(released)
     if (rows[1:] * rows[:-1]).mean() > 6 * (rows**2).mean() / np.sqrt(len(rows)):
         window = np.full(_WINDOW, 1 / _WINDOW)
         rows = rows - np.column_stack([np.convolve(column, window, "same") for column in rows.T])
-    data, noise = _covariance(truth), _covariance(rows - truth)
+    data = _covariance(truth)
+    excess, axes = np.linalg.eigh(_covariance(rows) - data)
+    noise = axes * excess.clip(0) @ axes.T
     return np.asarray(truth.mean(axis=0) + rows @ np.linalg.pinv(data + noise) @ data)
 
 

@@ -65,7 +65,8 @@ def comparison(sample: Sample) -> Section:
         f"On {len(truth):,} rows of {', '.join(sample.numbers)}. The first three figures are what a method "
         "keeps. The next five are the share of the variance that an attacker gets back: from the release as it "
         f"is, with {known} known rows, with a sample of other people, by filtering along correlations, and by "
-        f"averaging up to {_COPIES} copies. Only a method with a limit guarantees anything.",
+        f"averaging up to {_COPIES} copies. Only a method with a limit guarantees anything. That of anonymize "
+        "hides whose row it is, and not the values that k people share.",
         listing=Listing(_COLUMNS, rows),
     )
 

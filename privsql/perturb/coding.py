@@ -58,7 +58,7 @@ def decode(design: Design, schema: Schema, codes: Codes) -> pa.Table:
 
 
 def codes_of(rows: pa.Table) -> Codes:
-    return {name: rows[name].to_numpy() for name in rows.column_names}
+    return {name: rows[name].to_numpy().astype(np.int64) for name in rows.column_names}
 
 
 def each_value(values: Sequence[Value | None], type_: str) -> Expr:

@@ -8,10 +8,13 @@ epsilons add up to the row's.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from fractions import Fraction
 
-from privsql.policy import Table, Value
+from privsql.policy import Column, Table, Value
 from privsql.policy.perturb import ADDITIVE, JOINT, mechanism_of, outcomes, shown_columns
+from privsql.policy.scalars import INTEGER_TYPES
 from privsql.release.noise import Purse, gaussian_rho
 
 VERSION = 1
@@ -22,6 +25,14 @@ LEAST_SIGMA = 64
 """In steps. From here on, a sum of discrete Gaussians is one too, to within a factor of 1 + exp(-10,000)."""
 _FOR_NULL = 1 / 4
 _ROUNDING = 1 - 1e-9
+_TYPES = {
+    str: "VARCHAR",
+    bool: "BOOLEAN",
+    Decimal: "DOUBLE",
+    int: "BIGINT",
+    datetime: "TIMESTAMP",
+    date: "DATE",
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,23 @@ def null_flag(name: str) -> str:
 
 def reconstructed(name: str) -> str:
     return f"{name}_reconstructed"
+
+
+def served_types(name: str, column: Column) -> dict[str, str]:
+    """Of a column and its companions. They follow from the policy, since one cell can change an inferred type."""
+    if mechanism_of(column) in ADDITIVE:
+        is_whole = column.type in INTEGER_TYPES and all(
+            abs(float(str(b))) < 2**53 for b in column.bounds or ()
+        )
+        flag = {null_flag(name): "BOOLEAN"} if column.nullable else {}
+        return {name: "DOUBLE", **flag, reconstructed(name): "BIGINT" if is_whole else "DOUBLE"}
+    values = [value for value in outcomes(column) if value is not None]
+    if column.type and not (column.subset or column.generalize or isinstance(values[0], str)):
+        return {name: column.type}
+    kinds = {type(value) for value in values}
+    if kinds == {int} and any(abs(int(str(value))) >= 2**63 for value in values):
+        return {name: "HUGEINT"}
+    return {name: next(type_ for kind, type_ in _TYPES.items() if kind in kinds)}
 
 
 def design(entry: Table, epsilon: float) -> Design:

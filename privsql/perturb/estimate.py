@@ -12,11 +12,12 @@ import sqlglot
 from sqlglot import exp
 
 from privsql.engines.protocol import Schema
-from privsql.errors import QueryRefused
+from privsql.errors import ProgrammingError, QueryRefused
 from privsql.perturb.coding import each_value
 from privsql.perturb.design import Design, null_flag, reconstructed
 from privsql.perturb.formulas import ROWS, WEIGHT, Quantity, formula
 from privsql.plan.calls import aggregates_in, is_aggregate, read_call
+from privsql.policy.faults import suggest
 from privsql.release.noise import double
 from privsql.sql.trees import (
     Expr,
@@ -32,7 +33,8 @@ from privsql.sql.trees import (
 )
 from privsql.sql.types import cast
 
-MAX_COMBINATIONS = 5000
+ESTIMATED = "estimated"
+MAX_COMBINATIONS = 2500
 MAX_CALLS = 200
 _FUNCTIONS = ("count", "count_if", "sum", "avg", "var_samp", "var_pop", "stddev_samp", "stddev_pop")
 _EXAMPLE = "SELECT a, estimate(count(*)), margin(count(*)) FROM t GROUP BY a"
@@ -54,9 +56,8 @@ class _Argument:
     filters: list[Expr]
 
 
-def debias(tree: exp.Query, tables: Mapping[str, Perturbed]) -> list[exp.Table]:
-    """Rewrites in place, and gives the mentions of tables that are now read through an estimate."""
-    done = []
+def debias(tree: exp.Query, tables: Mapping[str, Perturbed]) -> None:
+    """Rewrites in place. Each mention of a table that is now read through an estimate is marked ESTIMATED."""
     for query in reversed(list(tree.find_all(exp.Select))) if tables else ():
         names = {function_name(call) for call in _calls(query)}
         source = query.args["from_"].this if query.args.get("from_") else None
@@ -68,14 +69,23 @@ def debias(tree: exp.Query, tables: Mapping[str, Perturbed]) -> list[exp.Table]:
             and not (extras or source.alias_column_names)
             and not any(query.args.get(key) for key in ("joins", "laterals", "sample"))
         ):
+            source.meta[ESTIMATED] = True
             _rewrite(query, source, tables[source.name])
-            done.append(source)
     if any(function_name(node) == "estimate" for node in tree.find_all(exp.Anonymous)):
         raise QueryRefused(
             "estimate() needs a perturbed table, whole and alone in its FROM. Estimate in a subquery, and join "
             f"outside it: {_EXAMPLE}"
         )
-    return done
+
+
+def counts_rows_only(source: exp.Table) -> bool:
+    """Whether this is `SELECT count(*) FROM t`, which is exact."""
+    query = source.parent_select
+    plain = isinstance(query, exp.Select) and {k for k, v in query.args.items() if v} == {
+        "expressions",
+        "from_",
+    }
+    return plain and query is not None and [to_sql(item.unalias()) for item in query.selects] == ["COUNT(*)"]
 
 
 def _is_call(node: Expr) -> bool:
@@ -220,6 +230,14 @@ def _categories(read: list[Expr], source: exp.Table, names: Mapping[str, str], t
         isinstance(node, exp.Star | exp.Columns | exp.PositionalColumn) for node in read
     ):
         raise QueryRefused(f"Beside estimate(), name each column: {_EXAMPLE}")
+    query = source.parent_select
+    assert query
+    # Inside another query a name may be that query's. DuckDB's own hint would offer the columns of `pairs`.
+    if not query.parent_select and (unknown := others - {item.alias.lower() for item in query.selects}):
+        name = min(unknown)[:100]
+        raise ProgrammingError(
+            f"{source.name} has no column {name}. {suggest(name, names.values(), 'columns')}"
+        )
     used, values = sorted({_name(node, names) for node in read} - {""}), table.design.values
     for name in used:
         if name not in values or name in table.transformed:
@@ -276,9 +294,12 @@ def _pairs(
             tests = [*argument.filters, *([] if k and number else [exp.Not(this=operand(missing.copy()))])]
             factors[quantity.factor(k)] = exp.case().when(all_of(t.copy() for t in tests), power).else_("0")
             if quantity.in_group(k) in formulas:
-                total = exp.Sum(this=exp.Mul(this=column(WEIGHT), expression=column(quantity.factor(k))))
-                within = [column(_CELL), *(key.copy() for key in keys)]
-                windows.append(named(exp.Window(this=total, partition_by=within), quantity.in_group(k)))
+                total: Expr = exp.Mul(this=column(WEIGHT), expression=column(quantity.factor(k)))
+                # Grouped by every category, a pair is alone in its window, which would only cost time.
+                if set(used) - {_name(key, names) for key in keys}:
+                    within = [column(_CELL), *(key.copy() for key in keys)]
+                    total = exp.Window(this=exp.Sum(this=total), partition_by=within)
+                windows.append(named(total, quantity.in_group(k)))
 
     seen_names = [f"__seen{at}" for at in range(len(used))]
     seen = select(

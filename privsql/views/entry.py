@@ -10,8 +10,6 @@ from privsql.engines.protocol import Engine, Schema
 from privsql.perturb import design
 from privsql.policy.anonymize import PREDICTING
 from privsql.policy.model import Policy, Table
-from privsql.policy.perturb import ADDITIVE, mechanism_of
-from privsql.policy.scalars import INTEGER_TYPES
 
 Family = Literal["ordered", "boolean", "text"]
 
@@ -120,15 +118,13 @@ def release_schema(policy: Policy, engine: Engine, table: str) -> dict[str, str]
         for key, (types, what) in _LEVELS.items():
             if getattr(column, key) and not re.fullmatch(types, type_):
                 raise policy.error((*at, key), f"this is for {what}, not {type_}. Remove it, or set `type`.")
-        schema[name] = "BOOLEAN" if column.subset else "VARCHAR" if kind == "text" else type_
+        schema[name] = "VARCHAR" if kind == "text" else type_
         companions, purpose = {}, "range"
         if kind == "ordered" and column.kind == "quasi":
             companions = dict.fromkeys(range_columns(name), type_)
-        elif entry.protection == "perturb" and mechanism_of(column) in ADDITIVE:
-            schema[name], purpose = "DOUBLE", "estimates"
-            companions = {design.null_flag(name): "BOOLEAN"} if column.nullable else {}
-            is_whole = type_ in INTEGER_TYPES and all(abs(float(str(b))) < 2**53 for b in column.bounds or ())
-            companions[design.reconstructed(name)] = "BIGINT" if is_whole else "DOUBLE"
+        elif entry.protection == "perturb":
+            companions, purpose = design.served_types(name, column), "estimates"
+            schema[name] = companions.pop(name)
         for companion in companions:
             if clash := taken.get(companion.lower()):
                 raise policy.error(

@@ -44,6 +44,6 @@ def test_a_browser_shows_the_page_alone_and_markup_as_text(report, tmp_path):
         assert requests == [path.as_uri()]
         assert page.locator("b, script").count() == 0
         assert page.locator("section h3").all_inner_texts() == [s.title for s in report.sections.values()]
-        assert page.locator("svg").count() == sum(len(s.plots) for s in report.sections.values()) == 7
+        assert page.locator("svg").count() == sum(len(s.plots) for s in report.sections.values()) == 8
         assert f"{MARKUP} is {MARKUP}" in page.locator("td").all_inner_texts()
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

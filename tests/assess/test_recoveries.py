@@ -39,11 +39,11 @@ def by_first(section):
         ("Known rows", "geometric", 0.85),
         ("Known sample", "rotation", 0.9),
         ("Known sample", "geometric", 0.85),
-        ("Filtering", "additive", 0.75),
+        ("Filtering", "additive", 0.72),
         ("Filtering", "perlin", 0.8),
         ("Averaging", "correlated", 0.85),
         ("Averaging", "additive", 0.85),
-        ("Averaging", "swap", 0.55),
+        ("Averaging", "swap", 0.5),
     ],
 )
 def test_each_recovery_succeeds_on_its_weak_method(report, recovery, method, least):

@@ -100,7 +100,7 @@ def test_bins_have_round_edges(steward, column, first):
 )
 def test_an_odd_table_gets_a_whole_report_and_nothing_is_stored(steward, rows):
     report = assess(steward.define(rows, ["x"], ["s"], k=2, l=1).trial(), compare=True)
-    assert len(report.sections) == 15
+    assert len(report.sections) == 18
     assert "NaN" not in to_json([report])
     assert "nan" not in to_html([report])
     assert store.list_copies(steward.policy.state, "t") == []

@@ -55,6 +55,7 @@ def nearly_exact(tmp_path_factory):
         "WITH c AS (SELECT sex, estimate(count(*)) n FROM t GROUP BY 1) SELECT max(n) FROM c",
         "SELECT estimate(count(*)), estimate(avg(weight)) FROM t WHERE smoker = 'no such value'",
         "SELECT estimate(avg(weight)) AS mean FROM t HAVING mean IS NOT NULL",
+        "SELECT estimate(count(*)) FROM t WHERE len(list_filter(['f'], lambda v: v = sex)) > 0",
         "SELECT 1 AS one, estimate(avg(weight)) FROM t GROUP BY ALL",
     ],
 )
@@ -67,7 +68,14 @@ def test_names_notices_and_cost(nearly_exact):
     cursor = nearly_exact.execute("SELECT estimate(count(*)), estimate(sum(weight)) s, margin(s) FROM t")
     assert [column[0] for column in cursor.description] == ["estimate(count(*))", "s", "margin(s)"]
     assert ["estimates of the true" in notice for notice in cursor.notices] == [True]
-    for query in ("SELECT avg(weight) FROM t", "SELECT (SELECT count(*) FROM t), count(*) FROM n"):
+    nested = (
+        "SELECT estimate(count(*)) / (SELECT count(*) FROM t), (SELECT estimate(count(sex)) FROM t) FROM t"
+    )
+    assert nearly_exact.execute(nested).notices == cursor.notices
+    for query in (
+        "SELECT count(*) FROM t WHERE sex = 'f'",
+        "SELECT (SELECT avg(weight) FROM t), count(*) FROM n",
+    ):
         assert nearly_exact.execute("SHOW BUDGET").fetchone()[2] == 0
         assert "are biased" in nearly_exact.execute(query).notices[0]
     mixed = "SELECT (SELECT estimate(count(*)) FROM t), count(*), margin(count(*)) FROM n"
@@ -93,11 +101,12 @@ def test_names_notices_and_cost(nearly_exact):
         ("SELECT estimate(count(*)) FROM t, t AS u", "alone in its FROM"),
         ("SELECT estimate(count(*)) FROM (FROM t WHERE sex = 'f')", "alone in its FROM"),
         ("SELECT estimate(count(*)) FROM t TABLESAMPLE (10 PERCENT)", "alone in its FROM"),
+        ("SELECT estimate(avg(wieght)) FROM t", "Did you mean `weight`"),
         ("SELECT estimate(count(*)) FROM n", "needs a perturbed table"),
     ],
 )
 def test_what_cannot_be_estimated_is_refused(nearly_exact, query, hint):
-    with pytest.raises(privsql.QueryRefused, match=hint):
+    with pytest.raises(privsql.ProgrammingError, match=hint):
         nearly_exact.execute(query)
 
 
@@ -142,13 +151,22 @@ def test_estimates_are_unbiased_and_their_margins_cover(survey, number, category
     assert (np.abs(raw - truth) > 1.5 * margins[0]).any()
 
 
+def test_a_margin_is_the_same_by_group_as_by_filter(survey):
+    survey.define(people(2000)).publish()
+    connection = survey.connect()
+    items = "margin(count(*)), margin(sum(length(sex)))"
+    grouped = f"SELECT {items} FROM t GROUP BY smoker, sex HAVING smoker = 'never' AND sex = 'f'"
+    filtered = f"SELECT {items} FROM t WHERE smoker = 'never' AND sex = 'f'"
+    assert_near(connection.execute(grouped).fetchall(), connection.execute(filtered).fetchall())
+
+
 def test_the_distribution_is_reconstructed(survey):
     random = np.random.default_rng(0)
     peaks = np.concatenate([random.normal(25, 5, 20_000), random.normal(75, 5, 10_000)]).clip(0, 100)
     rows = {"x": [*peaks, *[None] * 6000], "stars": random.choice([1, 2, 5], 36_000, p=[0.2, 0.3, 0.5])}
     columns = {
         "x": {"bounds": [0, 100]},
-        "stars": {"bounds": [1, 5], "mechanism": "staircase", "nullable": False},
+        "stars": {"type": "INT", "bounds": [1, 5], "mechanism": "staircase", "nullable": False},
     }
     survey.define(rows, columns=columns, epsilon=10).publish()
     shares = "SELECT avg((x < 10)::INT), avg((x BETWEEN 40 AND 60)::INT), avg((x > 60)::INT), count(x) / 36000 FROM t"
@@ -178,5 +196,5 @@ def test_through_the_proxy(survey):
             < connection.execute("SELECT margin(avg(age)) FROM t WHERE weight IS NOT NULL").fetchone()[0]
             < 0.1
         )
-        connection.execute("SELECT count(*) FROM t")
+        connection.execute("SELECT count(sex) FROM t")
         assert "are biased" in notices[-1]

@@ -113,10 +113,10 @@ def test_every_type_of_category_comes_back(survey):
     columns = {
         "flag": {"values": [True, False]},
         "dose": {"values": [0.1, 0.7], "mechanism": "frapp"},
-        "small": {"values": [0.1, 0.7], "mechanism": "frapp"},
-        "price": {"values": [1.1, 2]},
+        "small": {"type": "FLOAT", "values": [0.1, 0.7], "mechanism": "frapp"},
+        "price": {"type": "DECIMAL(5,2)", "values": [1.1, 2]},
         "day": {"generalize": {"date": "year"}, "values": ["2020-01-01", "2021-01-01"]},
-        "at": {"values": ["2020-01-01"]},
+        "at": {"type": "TIMESTAMPTZ", "values": ["2020-01-01"]},
         "it's": {"values": ["o'x"]},
         "in": {"values": ["a", "b"], "subset": ["a"]},
     }
@@ -130,6 +130,15 @@ def test_every_type_of_category_comes_back(survey):
     for name in columns:
         query = f'SELECT "{name}" FROM t GROUP BY 1 HAVING estimate(count(*)) > 0.5'
         assert {value for (value,) in survey.connect().execute(query)} == set(wanted[name].to_pylist())
+
+
+def test_no_cell_can_change_a_served_type(survey):
+    columns = {"x": {"bounds": [0, 9]}, "c": {"values": [1, 2], "other": 0}}
+    schemas = []
+    for last in (2, 2.5):
+        survey.define({"x": [1, last], "c": [1, last]}, columns=columns).publish(replace=True)
+        schemas.append(survey.rows().schema)
+    assert schemas[0] == schemas[1]
 
 
 def test_an_empty_table(survey):
