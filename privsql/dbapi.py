@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from privsql.display import notebook
 from privsql.display.margins import Shown, selected_margins, with_margins
-from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.opening import open_engine
 from privsql.errors import InterfaceError, NotSupportedError, ProgrammingError
 from privsql.gateway import Result, Session, check_analyst
 from privsql.policy import load_policy
@@ -33,7 +33,7 @@ def connect(
     """Open the policy as one of its analysts. `tables` gives pandas or Arrow data to the tables it names."""
     loaded = load_policy(policy)
     check_analyst(loaded, analyst)
-    engine = DuckDBEngine(loaded, tables)
+    engine = open_engine(loaded, tables)
     try:
         return Connection(Session(loaded, engine, analyst))
     except BaseException:

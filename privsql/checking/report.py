@@ -10,17 +10,18 @@ from pathlib import Path
 
 from privsql.budget import composition
 from privsql.catalog import Catalog
-from privsql.checking.risks import is_view, risks
+from privsql.checking.risks import risks
 from privsql.checking.trials import expected_errors
 from privsql.drafting.write import MARK
-from privsql.engines.duckdb import DuckDBEngine
 from privsql.engines.files import read_hierarchy
+from privsql.engines.opening import open_engine
 from privsql.engines.probe import Probe
-from privsql.engines.protocol import PERSON
+from privsql.engines.protocol import PERSON, Engine
 from privsql.errors import OperationalError, PolicyError
 from privsql.policy import Analyst, Budget, Policy, load_policy
-from privsql.policy.faults import Fault
+from privsql.policy.faults import Fault, under
 from privsql.policy.model import MIN_EPSILON
+from privsql.temporal.states import state_faults
 
 Errors = Callable[[str, Analyst], list[str]]
 _MOST_LEAVES = 100_000
@@ -37,12 +38,12 @@ def check_policy(path: Path) -> Report:
     policy = load_policy(path)
     faults = list(_unreadable_hierarchies(policy))
     try:
-        engine = DuckDBEngine(policy)
+        engine = open_engine(policy)
     except PolicyError as error:
         raise PolicyError(f"{error}\n{policy.errors(faults)}".rstrip()) from None
     with closing(engine):
         probe = Probe(engine)
-        if faults := faults or list(_unlisted_values(policy, probe)):
+        if faults := faults or [*_unlisted_values(policy, probe), *_broken_states(policy, engine)]:
             raise policy.errors(faults)
         errors = cache(partial(expected_errors, policy, engine))
         sections = {"The data fits the policy": [_table(policy, probe, name) for name in policy.tables]}
@@ -90,6 +91,12 @@ def _unlisted_values(policy: Policy, probe: Probe) -> Iterator[Fault]:
                 )
 
 
+def _broken_states(policy: Policy, engine: Engine) -> Iterator[Fault]:
+    for name, entry in policy.tables.items():
+        if entry.time:
+            yield from under(("tables", name, "time"), state_faults(engine, name, entry.time))
+
+
 def _table(policy: Policy, probe: Probe, name: str) -> str:
     entry = policy.tables[name]
     if entry.protection == "public":
@@ -104,7 +111,15 @@ def _table(policy: Policy, probe: Probe, name: str) -> str:
 def _analyst(policy: Policy, catalog: Catalog, analyst: Analyst, errors: Errors) -> Iterator[str]:
     for name, *_, description in catalog.list_tables()[1]:
         yield f"{name}: {description.replace('your budget', 'the budget')}"
-        if is_view(policy.tables[name]):
+        entry = policy.tables[name]
+        if entry.protection == "perturb":
+            yield "  The number of rows, and who is in the table, are not hidden."
+        if entry.time:
+            yield (
+                f"  Head counts by {entry.time.period} are outside the budget: each {entry.time.period}'s leakage "
+                f"is capped at {float(entry.time.leakage):g}. See `privsql temporal`."
+            )
+        if entry.is_view:
             try:
                 catalog.contents[name].version()
             except OperationalError as error:
@@ -166,7 +181,7 @@ def _together(policy: Policy) -> Iterator[str]:
         )
         if not cap:
             yield "A `budget: {epsilon: N}` at the top of the policy would cap that."
-    if views := [name for name, entry in policy.tables.items() if name in seen and is_view(entry)]:
+    if views := [name for name, entry in policy.tables.items() if name in seen and entry.is_view]:
         yield f"Of {', '.join(views)} they have the finest copy that any of them gets, which no budget covers."
     elif not epsilon:
         yield "The public tables, and nothing else."

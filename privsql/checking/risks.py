@@ -9,6 +9,9 @@ from privsql.engines.protocol import PERSON
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, under
 from privsql.policy.files import file_format
+from privsql.views.entry import epsilon_by_role
+
+_WEAK_EPSILON = 8
 
 
 def risks(policy: Policy, probe: Probe) -> Iterator[Fault]:
@@ -19,6 +22,7 @@ def risks(policy: Policy, probe: Probe) -> Iterator[Fault]:
             _identifiers(probe, name, entry),
             _row_unit(probe, name, entry),
             _types(probe, name, entry),
+            _local_noise(entry),
         ):
             yield from under(("tables", name), found)
     for first, second in combinations(policy.tables, 2):
@@ -26,8 +30,12 @@ def risks(policy: Policy, probe: Probe) -> Iterator[Fault]:
     yield from _budgets(policy, probe)
 
 
-def is_view(entry: Table) -> bool:
-    return entry.protection not in ("public", "noise")
+def _local_noise(entry: Table) -> Iterator[Fault]:
+    if entry.protection == "perturb" and (most := max(epsilon_by_role(entry).values())) > _WEAK_EPSILON:
+        yield (
+            ("epsilon",),
+            f"at {most:g}, most rows come through nearly unchanged. Keep it to {_WEAK_EPSILON} or less.",
+        )
 
 
 def _identifiers(probe: Probe, table: str, entry: Table) -> Iterator[Fault]:
@@ -40,7 +48,7 @@ def _identifiers(probe: Probe, table: str, entry: Table) -> Iterator[Fault]:
             continue
         # Things have names, comments and places too.
         why = columns.identifier(probe, table, name) or ""
-        if why and (is_view(entry) or why.startswith("holds") or names.is_person(table)):
+        if why and (entry.is_view or why.startswith("holds") or names.is_person(table)):
             yield ("columns", name), f"analysts see this as it is, and it {why}. Add `hidden: true`."
 
 
@@ -102,6 +110,8 @@ def _pair(policy: Policy, probe: Probe, first: str, second: str) -> Iterator[Fau
             )
     elif not (why := _same_people(policy, probe, first, second)):
         return
+    elif protections == {"perturb"}:
+        yield at, f"{both} randomize the same people ({why}), so their epsilons add up. Keep one table."
     elif "noise" not in protections:
         yield (
             at,
@@ -111,7 +121,7 @@ def _pair(policy: Policy, probe: Probe, first: str, second: str) -> Iterator[Fau
     elif holders := [
         n for n, a in policy.analysts.items() if {first, second} <= policy.visible_to(a.role).keys()
     ]:
-        view = first if is_view(one) else second
+        view = first if one.is_view else second
         yield (
             at,
             f"{', '.join(holders)} can use both {both}, which are of the same people ({why}). No budget covers what "

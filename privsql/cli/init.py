@@ -15,7 +15,11 @@ from privsql.errors import OperationalError
 
 def init(
     data: Annotated[
-        list[Path], typer.Argument(metavar="DATA...", help="Files, folders, patterns or a DuckDB database.")
+        list[str],
+        typer.Argument(
+            metavar="DATA...",
+            help="Files, folders, patterns, a DuckDB database, postgresql://... or sc://...",
+        ),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="POLICY", help="The file to write.")
@@ -45,7 +49,7 @@ def init(
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
 ) -> None:
     """Draft a commented policy for your data, with each guess marked for review."""
-    from privsql.drafting.draft import Wishes, draft_policy
+    from privsql.drafting.draft import SOURCE_VARIABLE, Wishes, draft_policy, has_secret
     from privsql.drafting.write import MARK
 
     if os.path.lexists(output):
@@ -72,6 +76,8 @@ def init(
     say(f"\nWrote {output}. Read the {guesses} lines marked {MARK}, and then:", stderr=False)
     policy, name = shlex.quote(str(output)), shlex.quote(wishes.analysts[0])
     sql = shlex.quote(draft.example) if '"' in draft.example else f'"{draft.example}"'
+    if has_secret(data[0]):
+        say(f"  export {SOURCE_VARIABLE}=THE_ADDRESS_THAT_YOU_GAVE", "cyan", stderr=False, wrap=False)
     for command in (f"check {policy}", f"query {policy} --analyst {name} {sql}"):
         say(f"  privsql {command}", "cyan", stderr=False, wrap=False)
 

@@ -14,17 +14,20 @@ from privsql.drafting import columns, names
 from privsql.drafting.inputs import Input, find_inputs, relative
 from privsql.drafting.links import ROW, Graph, Place, find_graph, find_units, likely_people, parse_unit
 from privsql.drafting.write import MARK, Noted, guess, lines, one_line
-from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.opening import open_engine
 from privsql.engines.probe import Probe
+from privsql.engines.protocol import Engine
 from privsql.errors import PolicyError
 from privsql.policy import Policy
 from privsql.policy.faults import Origin, suggest
+from privsql.policy.files import is_address
 from privsql.policy.load import build_policy
 from privsql.policy.scalars import type_name
 
 _HEAD = f"""\
 # A privsql policy, drafted by `privsql init`. Each {MARK} marks a guess: confirm or correct it, and remove the mark.
 # Analysts can see the names, types, `values` and `bounds` given here. A table that is not listed is closed to them."""
+SOURCE_VARIABLE = "PRIVSQL_SOURCE"
 _HOW_TO_SET = (
     "With `privsql init`, give such settings as options: --csv KEY=VALUE, --sheet NAME or --type COLUMN=TYPE."
 )
@@ -53,7 +56,7 @@ class Draft:
 
 
 def draft_policy(
-    paths: Sequence[Path], output: Path, wishes: Wishes, ask: Callable[[str], str] | None = None
+    paths: Sequence[str | Path], output: Path, wishes: Wishes, ask: Callable[[str], str] | None = None
 ) -> Draft:
     """`ask` puts a question to the steward. Without it, an unclear person is an error."""
     with _opened(paths, output, wishes) as (source, inputs, probe):
@@ -77,7 +80,7 @@ def draft_policy(
     }
     top = {
         "version": 1,
-        **({"source": relative(source, output)} if source else {}),
+        **({"source": _source(source, output)} if source else {}),
         "state": Noted(f"{output.stem}.privsql", "the ledger of what is spent; keep it, and keep it private"),
     }
     analysts = guess({name: Noted(budget) for name in wishes.analysts}, "who may ask, and how much")
@@ -93,16 +96,29 @@ def draft_policy(
     return Draft("\n".join(text).rstrip() + "\n", summary, example)
 
 
+def _source(source: str | Path, output: Path) -> object:
+    if isinstance(source, Path):
+        return relative(source, output)
+    if has_secret(source):
+        return Noted(f"${{{SOURCE_VARIABLE}}}", "the address may hold a secret, so set this variable to it")
+    return source
+
+
+def has_secret(address: str) -> bool:
+    """Whether there is more to it than a user, a host, a port and a database."""
+    return is_address(address) and not re.fullmatch(r"\w+://([\w.-]+@)?[\w.-]*(:\d+)?(/[\w.-]*)?", address)
+
+
 @contextmanager
 def _opened(
-    paths: Sequence[Path], output: Path, wishes: Wishes
-) -> Iterator[tuple[Path | None, dict[str, Input], Probe]]:
+    paths: Sequence[str | Path], output: Path, wishes: Wishes
+) -> Iterator[tuple[str | Path | None, dict[str, Input], Probe]]:
     # Beside the policy, since it holds a copy of private rows and a shared temporary folder may be small.
     with tempfile.TemporaryDirectory(prefix=".init-", suffix=".privsql", dir=output.parent) as state:
         try:
             settings = {"file": "any.csv", "csv": {**wishes.csv, "header": True}, "protection": "public"}
             _throwaway(state, None, {"--csv": settings}, wishes.analysts)
-            source, inputs = find_inputs([path.resolve() for path in paths], wishes.csv, wishes.sheet)
+            source, inputs = find_inputs(paths, wishes.csv, wishes.sheet)
             engine = _engine(state, source, inputs, wishes.types)
         except PolicyError as error:
             message = re.sub(
@@ -116,7 +132,10 @@ def _opened(
 
 
 def _throwaway(
-    state: str, source: Path | None, tables: Mapping[str, Mapping[str, Any]], analysts: Sequence[str] = ()
+    state: str,
+    source: str | Path | None,
+    tables: Mapping[str, Mapping[str, Any]],
+    analysts: Sequence[str] = (),
 ) -> Policy:
     data = {
         "version": 1,
@@ -128,8 +147,8 @@ def _throwaway(
 
 
 def _engine(
-    state: str, source: Path | None, inputs: Mapping[str, Input], types: Mapping[str, str]
-) -> DuckDBEngine:
+    state: str, source: str | Path | None, inputs: Mapping[str, Input], types: Mapping[str, str]
+) -> Engine:
     """Every table is opened as public, so that all of it can be looked at."""
     tables: dict[str, dict[str, Any]] = {}
     unused = set(types)
@@ -148,7 +167,7 @@ def _engine(
         raise PolicyError(
             f"With several tables, say which one --type {min(unused)} is in: TABLE.COLUMN=TYPE."
         )
-    return DuckDBEngine(_throwaway(state, source, tables))
+    return open_engine(_throwaway(state, source, tables))
 
 
 def _choose_person(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from privsql.drafting.names import snake
 from privsql.engines.delimited import open_text, read_layout
 from privsql.engines.files import expand
 from privsql.engines.readers import looks_like_data
+from privsql.engines.remote.links import open_link
 from privsql.engines.sources import list_tables
 from privsql.errors import PolicyError
 from privsql.policy import Csv
-from privsql.policy.files import format_of
+from privsql.policy.files import format_of, is_address
 
 _DATABASES = (".duckdb", ".ddb", ".db")
 
@@ -32,18 +34,26 @@ class Input:
 
 
 def find_inputs(
-    paths: Sequence[Path], csv: Mapping[str, Any], sheet: str | None
-) -> tuple[Path | None, dict[str, Input]]:
-    """The database, if there is one, and the tables by name."""
+    given: Sequence[str | Path], csv: Mapping[str, Any], sheet: str | None
+) -> tuple[str | Path | None, dict[str, Input]]:
+    """The database or its address, if there is one, and the tables by name."""
+    if addresses := [text for text in given if isinstance(text, str) and is_address(text)]:
+        if given[1:]:
+            raise PolicyError(
+                "With a PostgreSQL or Spark source, every table is in it. Give its address alone."
+            )
+        with closing(open_link(addresses[0])) as link:
+            if not (tables := dict(map(_stored, link.list_tables()))):
+                raise PolicyError("The source has no table that this user may read. Grant SELECT on some.")
+        return addresses[0], tables
+    paths = [Path(path).resolve() for path in given]
     databases = [path for path in paths if path.suffix.lower() in _DATABASES and not path.is_dir()]
     if databases[1:]:
         raise PolicyError("A policy has one database. Name one, or export the others' tables as Parquet.")
     found: list[tuple[str, Input]] = []
     for path in paths:
         if path in databases:
-            for table in list_tables(path):
-                name = table.replace(".", "_")
-                found.append((name, Input({} if name == table else {"from": table})))
+            found += map(_stored, list_tables(path))
         else:
             found += [(_table_name(name), _input(file, csv, sheet)) for name, file in _files(path)]
     names = [name.lower() for name, _ in found]
@@ -54,6 +64,11 @@ def find_inputs(
     if not found:
         raise PolicyError("No table was found there. Name CSV, Parquet, JSON Lines, xlsx or DuckDB files.")
     return next(iter(databases), None), dict(found)
+
+
+def _stored(table: str) -> tuple[str, Input]:
+    name = table.replace(".", "_")
+    return name, Input({} if name == table else {"from": table})
 
 
 def _table_name(stem: str) -> str:

@@ -1,7 +1,10 @@
 """The default private engine: an in-process DuckDB over files and frames."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -12,14 +15,18 @@ from sqlglot import exp
 
 import privsql_udfs
 from privsql.engines import files
-from privsql.engines.connection import connect, lock_down
-from privsql.engines.protocol import PERSON, Schema, Snapshot
+from privsql.engines.columns import Served
+from privsql.engines.connection import attach, connect, lock_down
+from privsql.engines.persons import Links
+from privsql.engines.protocol import PERSON, Schema, Snapshot, row_counts
 from privsql.engines.sources import Sources
-from privsql.engines.store import digest, open_store
-from privsql.engines.tables import own_version, reachable, serve_tables
-from privsql.engines.trees import describe, fill, table, text_of
+from privsql.engines.store import COPIED, Store, digest, open_store
+from privsql.engines.tables import own_version, reachable, serve_tables, served_rows
+from privsql.engines.trees import Tree, create, describe, fill, rows, table, text_of
 from privsql.errors import InterfaceError, OperationalError
 from privsql.policy import Policy
+
+_COUNTS = "SELECT $person AS person, CAST(count(*) AS DOUBLE) AS rows FROM $table GROUP BY $person"
 
 
 class DuckDBEngine:
@@ -40,7 +47,9 @@ class DuckDBEngine:
                 privsql_udfs.register(self._connection)
                 if memory_mb:  # past it, DuckDB spills to the state folder
                     self._connection.execute("SET GLOBAL memory_limit = ?", [f"{memory_mb}MiB"])
-                faults = serve_tables(self._connection, policy, sources.found, self._versions, store)
+                faults = serve_tables(
+                    _Host(self._connection, store), policy, sources.found, self._versions, store
+                )
                 lock_down(self._connection, sources.allowed)
                 if faults := sources.faults + faults:
                     raise policy.errors(faults)
@@ -77,7 +86,7 @@ class DuckDBEngine:
         with cursor:
             self._require_unchanged()
             try:
-                yield _Snapshot(cursor)
+                yield DuckDBSnapshot(cursor)
             finally:
                 self._require_unchanged()
 
@@ -94,7 +103,41 @@ class DuckDBEngine:
         self._connection.close()
 
 
-class _Snapshot:
+@dataclass
+class _Host:
+    """Serves each table as a view."""
+
+    connection: DuckDBPyConnection
+    store: Store
+
+    def rows(self, statement: Tree) -> list[tuple[Any, ...]]:
+        return rows(self.connection, statement)
+
+    def offer(self, links: Links, name: str, served: Mapping[str, Served], version: str | None) -> None:
+        entry, query = links.policy.tables[name], served_rows(links, name, served)
+        view: Tree = query
+        if len(query.args.get("joins") or ()) > sum(len(one.joins) for one in served.values()):
+            # Finding each row's person by a join would take longer than most queries do. With each person's
+            # rows together, grouping by person takes little over half the time.
+            view = self._kept(version, "rows", query.order_by(exp.column(PERSON)))
+        create(self.connection, "VIEW", table(name), view)
+        if entry.protection == "noise":
+            counts = fill(_COUNTS, table=table(name), person=exp.column(PERSON))
+            if entry.unit not in ("row", entry.key):
+                counts = self._kept(version, "counts", counts)
+            create(self.connection, "VIEW", table(row_counts(name)), counts)
+
+    def _kept(self, version: str | None, purpose: str, query: Tree) -> Tree:
+        """A query for a copy of the rows of `query`: in the store, or else in memory."""
+        name = f"__{digest(version or secrets.token_hex(16), purpose)}"
+        if version is None:
+            create(self.connection, "TABLE", table(name, "memory"), query)
+            return exp.select("*").from_(table(name, "memory"))
+        attach(self.connection, self.store.copy(name, lambda *_: query, on=self.connection), name)
+        return exp.select("*").from_(table(COPIED, name))
+
+
+class DuckDBSnapshot:
     """Temporary tables belong to the cursor, so no other snapshot sees them and they go when it closes."""
 
     live = False

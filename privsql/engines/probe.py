@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from privsql.engines.protocol import Engine
@@ -53,8 +54,11 @@ class Probe:
 
     def matches(self, name: str, of: str, patterns: Sequence[str]) -> tuple[int, ...]:
         """For each regular expression, how many of the first rows hold a match."""
-        template = "count(CASE WHEN regexp_matches($x, $pattern) THEN 1 END)"
-        return self._totals(name, [fill(template, x=column(of), pattern=p) for p in patterns], sample=True)
+        # Matched here, since each engine has its own kind of regular expression.
+        query = fill("SELECT $x FROM $t LIMIT $most", x=column(of), t=table(name), most=SAMPLE_ROWS)
+        with self.engine.snapshot() as snapshot:
+            texts = snapshot.fetch(text_of(query)).column(0)
+        return tuple(pc.sum(pc.match_substring_regex(texts, pattern)).as_py() or 0 for pattern in patterns)
 
     def occurrences(self, name: str, of: str, texts: Sequence[str]) -> tuple[int, ...]:
         template = "count(CASE WHEN $x = $text THEN 1 END)"

@@ -1,27 +1,37 @@
-"""Checks the policy against the raw tables, and serves each as a view under its name in the policy."""
+"""Checks the policy against the raw tables, and serves each under its name in the policy."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 import duckdb
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from privsql.engines import files
-from privsql.engines.columns import misfits, serve, typed
-from privsql.engines.connection import attach, cause
+from privsql.engines.columns import Served, misfits, serve, typed
+from privsql.engines.connection import cause
 from privsql.engines.persons import Links
-from privsql.engines.protocol import PERSON, row_counts
+from privsql.engines.protocol import PERSON
 from privsql.engines.sources import Source
-from privsql.engines.store import COPIED, Store, digest
-from privsql.engines.trees import Tree, create, fill, select, table
+from privsql.engines.store import Store, digest
+from privsql.engines.trees import Tree, select
 from privsql.engines.verify import verify
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, suggest
 
-_COUNTS = "SELECT $person AS person, CAST(count(*) AS DOUBLE) AS rows FROM $table GROUP BY $person"
+
+class Host(Protocol):
+    """Where the raw tables are."""
+
+    connection: DuckDBPyConnection
+    """Takes the hierarchies' labels."""
+
+    def rows(self, statement: Tree) -> list[tuple[Any, ...]]: ...
+
+    def offer(self, links: Links, name: str, served: Mapping[str, Served], version: str | None) -> None:
+        """Serve a table that is verified. It has no `version` if no other engine will see its rows."""
 
 
 def reachable(policy: Policy, tables: list[str]) -> list[str]:
@@ -40,13 +50,13 @@ def own_version(name: str, entry: Table, source: Source) -> str:
 
 
 def serve_tables(
-    connection: DuckDBPyConnection,
+    host: Host,
     policy: Policy,
     sources: Mapping[str, Source],
     versions: Mapping[str, str],
     store: Store,
 ) -> list[Fault]:
-    """Creates the views, and returns every fault that can be found while the others stand."""
+    """Offers the tables, and returns every fault that can be found while the others stand."""
     faults: list[Fault] = []
     complete = {}
     for name, source in sources.items():
@@ -63,24 +73,11 @@ def serve_tables(
         if unusable.isdisjoint(needed):
             version = digest(name, [versions[one] for one in needed])
             lasting = all(sources[one].stamp is not None for one in needed)
-            keep = partial(_keep, connection, store if lasting else None, version)
-            found = _serve_table(connection, links, name, store.is_verified(version), keep)
+            found = _serve_table(host, links, name, store.is_verified(version), version if lasting else None)
             faults += [(("tables", name, *at), message) for at, message in found]
             if lasting and not found:
                 store.set_verified(version)
     return faults + mismatches
-
-
-def _keep(
-    connection: DuckDBPyConnection, store: Store | None, version: str, purpose: str, query: Tree
-) -> Tree:
-    """A query for a copy of the rows of `query`: in the store, or else in memory."""
-    name = f"__{digest(version, purpose)}"
-    if store is None:
-        create(connection, "TABLE", table(name, "memory"), query)
-        return exp.select("*").from_(table(name, "memory"))
-    attach(connection, store.copy(name, lambda *_: query, on=connection), name)
-    return exp.select("*").from_(table(COPIED, name))
 
 
 def _absent(entry: Table, source: Source) -> Iterator[Fault]:
@@ -91,9 +88,7 @@ def _absent(entry: Table, source: Source) -> Iterator[Fault]:
         yield ("columns",), "no column is left to serve. Show one, or remove the table."
 
 
-def _serve_table(
-    connection: DuckDBPyConnection, links: Links, name: str, verified: bool, keep: Callable[[str, Tree], Tree]
-) -> list[Fault]:
+def _serve_table(host: Host, links: Links, name: str, verified: bool, version: str | None) -> list[Fault]:
     entry, source = links.policy.tables[name], links.sources[name]
     faults: list[Fault] = []
     served = {}
@@ -105,33 +100,23 @@ def _serve_table(
             faults += [(("columns", column, *at), message) for at, message in odd]
             continue
         try:
-            served[column] = serve(connection, source, entry, column)
+            served[column] = serve(host.connection, source, entry, column)
         except PolicyError as error:
             faults.append((("columns", column, "generalize"), str(error)))
     try:
         if not verified:
-            faults += verify(connection, links, name, served)
+            faults += verify(host.rows, links, name, served)
         if not faults:
-            values = {column: one.value for column, one in served.items()}
-            person = {} if entry.protection == "public" else {PERSON: links.person(name)}
-            query = links.owned(name, select(values | person))
-            far = bool(query.args.get("joins"))
-            for join in (join for one in served.values() for join in one.joins):
-                query.append("joins", join)
-            if far:
-                # Finding each row's person by a join would take longer than most queries do. With each person's
-                # rows together, grouping by person takes little over half the time.
-                query = keep("rows", query.order_by(exp.column(PERSON)) if person else query)
-            create(connection, "VIEW", table(name), query)
-            if entry.protection == "noise":
-                counts = fill(_COUNTS, table=table(name), person=exp.column(PERSON))
-                one_each = entry.unit == "row" or entry.unit == entry.key
-                create(
-                    connection,
-                    "VIEW",
-                    table(row_counts(name)),
-                    counts if one_each else keep("counts", counts),
-                )
-    except duckdb.Error as error:
+            host.offer(links, name, served, version)
+    except (duckdb.Error, PolicyError) as error:
         faults.append(((), f"cannot read the data: {cause(error)}."))
     return faults
+
+
+def served_rows(links: Links, name: str, served: Mapping[str, Served]) -> exp.Select:
+    values = {column: one.value for column, one in served.items()}
+    person = {} if links.policy.tables[name].protection == "public" else {PERSON: links.person(name)}
+    query = links.owned(name, select(values | person))
+    for join in (join for one in served.values() for join in one.joins):
+        query.append("joins", join)
+    return query

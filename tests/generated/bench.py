@@ -4,7 +4,6 @@ import datetime as dt
 import io
 import math
 import operator
-import random
 import re
 from contextlib import contextmanager
 from decimal import Decimal
@@ -17,7 +16,7 @@ from ruamel.yaml import YAML
 
 import privsql
 from privsql.budget import Ledger
-from privsql.engines.duckdb import DuckDBEngine
+from privsql.engines.opening import open_engine
 from privsql.policy import load_policy
 from privsql.release import run_release
 from privsql.views import open_view
@@ -38,8 +37,12 @@ class Breach(AssertionError):
 
 
 class Bench:
-    def __init__(self, folder, tables, script):
-        """`script` creates the stored tables in the schema `raw`, and what the analyst should see in `main`."""
+    def __init__(self, folder, tables, script, server=None):
+        """`script` creates the stored tables in the schema `raw`, and what the analyst should see in `main`.
+
+        With a `server`, the stored tables are put there.
+        """
+        self.server = server
         self.plain = duckdb.connect(config={"threads": 1})
         self.plain.execute(f"SET TimeZone = 'UTC'; {script}")
         self.frames = {name: self.plain.sql(f"FROM raw.{name}").to_arrow_table() for name in tables}
@@ -48,9 +51,15 @@ class Bench:
             for column, type_, *_ in self.plain.execute(f"DESCRIBE raw.{name}").fetchall():
                 if type_ == "HUGEINT":
                     entry.setdefault("columns", {}).setdefault(column, {})["type"] = type_
+        source = {"source": server.address} if server else {}
+        if server:
+            tables = {
+                name: {**tables[name], "from": server.load(name, rows)} for name, rows in self.frames.items()
+            }
+            self.frames = None
         yaml, text = YAML(), io.StringIO()
         yaml.representer.ignore_aliases = lambda _: True
-        yaml.dump({"version": 1, "state": "state", "analysts": ANALYSTS, "tables": tables}, text)
+        yaml.dump({"version": 1, **source, "state": "state", "analysts": ANALYSTS, "tables": tables}, text)
         self.path = folder / "policy.yaml"
         self.path.write_text(text.getvalue())
         self.policy = load_policy(self.path)
@@ -69,12 +78,10 @@ class Bench:
 
     @cached_property
     def neighbours(self):
-        engine = DuckDBEngine(self.policy, self.frames)
-        tables = {
-            name: engine.read(name) for name, t in self.policy.tables.items() if t.protection != "anonymize"
-        }
-        engine.close()
-        return Neighbours(tables, random.Random(0))
+        engine = open_engine(self.policy, self.frames)
+        noised = [name for name, table in self.policy.tables.items() if table.protection == "noise"]
+        # Each statement takes Spark a good part of a second.
+        return Neighbours(engine, noised, 2 if self.server and self.server.name == "spark" else None)
 
     def spent(self):
         return sum(entry.epsilon for entry in self.ledger.log())
@@ -102,6 +109,9 @@ class Bench:
         except privsql.OperationalError as error:
             causes = [entry.detail for entry in self.ledger.log() if entry.event == "failed"]
             self.ledger.resume("ann")
+            # A failed statement ends its transaction.
+            if neighbours := vars(self).pop("neighbours", None):
+                neighbours.close()
             raise Wrong(causes[-1] if "on the protected rows" in str(error) else error) from None
 
     def compare(self, cursor, oracle, *, ordered=False, values=True):

@@ -5,14 +5,13 @@ consists of copies of half the people. That fixes bounds which the other half ex
 """
 
 import math
+import random
 import re
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-import duckdb
 import numpy as np
-import pyarrow as pa
 
 from privsql.engines.protocol import PERSON, row_counts
 from privsql.plan.model import ORDER_STATISTICS
@@ -28,45 +27,44 @@ HEAD_COUNT = re.compile(
 
 
 class Neighbours:
-    """Copies of the served tables, each in an order of its own, since that too can depend on a person."""
+    """Snapshots of the served tables without some people. `most` limits how many are left out in turn."""
 
-    def __init__(self, tables, rng):
-        self._database = duckdb.connect(config={"threads": 1})
-        self._database.execute("SET GLOBAL TimeZone = 'UTC'")
-        self._tables, self._rng = tables, rng
-        self.ids = {
-            name: dict(zip(rows["who"].to_pylist(), map(repr, rows[PERSON].to_pylist()), strict=True))
-            for name, rows in tables.items()
-            if PERSON in rows.column_names
-        }
+    def __init__(self, engine, tables, most=None):
+        self._engine, self._tables, self._rng, self._open = engine, tables, random.Random(0), ExitStack()
+        self.live, self.ids = engine.live, {}
+        with engine.snapshot() as snapshot:
+            for name in tables:
+                rows = snapshot.fetch(f'SELECT DISTINCT who, {PERSON} FROM "{name}"').to_pylist()
+                self.ids[name] = {row["who"]: repr(row[PERSON]) for row in rows}
         people = sorted({who for ids in self.ids.values() for who in ids})
         self.whole = self._without([])
         self.half = self._without(people[::2])
-        self.without = {who: self._without([who]) for who in people}
+        # Those outside `half` come first, since they are the ones who exceed its bounds.
+        self.without = {who: self._without([who]) for who in (people[::2] + people[1::2])[:most]}
 
     def _without(self, people):
-        cursor = self._database.cursor()
-        for name, rows in self._tables.items():
-            kept = [
-                n for n in range(len(rows)) if name not in self.ids or rows["who"][n].as_py() not in people
-            ]
-            _add(cursor, name, rows.take(pa.array(self._rng.sample(kept, len(kept)), pa.int64())))
-            if name in self.ids:
-                counts = f'SELECT {PERSON} AS person, count(*)::DOUBLE AS rows FROM "{name}" GROUP BY ALL'
-                cursor.execute(f'CREATE TEMP VIEW "{row_counts(name)}" AS {counts}')
-        return cursor
+        snapshot = self._open.enter_context(self._engine.snapshot())
+        for name in self._tables:
+            kept = f'SELECT * FROM "{name}" WHERE who NOT IN ({", ".join(map(str, [-1, *people]))})'
+            if self.live:
+                snapshot._tables[name] = snapshot.translate(kept)
+                continue
+            # Each copy has an order of its own, since that too can depend on a person.
+            snapshot.keep(name, f"{kept} ORDER BY hash(row_number() OVER () + {self._rng.getrandbits(40)})")
+            counts = f'SELECT {PERSON} AS person, count(*)::DOUBLE AS rows FROM "{name}" GROUP BY ALL'
+            snapshot.keep(row_counts(name), counts)
+        return snapshot
 
     def close(self):
-        self._database.close()
+        self._open.close()
+        self._engine.close()
 
 
 class Audit:
     """Stands in for `run_release`, and for its snapshot, during one query."""
 
-    live = False
-
     def __init__(self, neighbours):
-        self.neighbours = neighbours
+        self.neighbours, self.live = neighbours, neighbours.live
         self.breaches = []
         self.epsilon = self.delta = 0
         self.thrifty = False
@@ -78,7 +76,10 @@ class Audit:
     def run_release(self, _, release, inputs, *cost):
         tables = [self.neighbours.ids.get(name, {}) for name in release.tables]
         self._people = {who: id_ for ids in tables for who, id_ in ids.items()}
-        self._without = {who: self.neighbours.without[who] for who in self._people}
+        self._without = {
+            who: self.neighbours.without[who] for who in self._people if who in self.neighbours.without
+        }
+        self._all = [self.neighbours.whole, self.neighbours.half, *self._without.values()]
         with self._watching():
             table, notices = run_release(self, release, inputs, *cost)
         self._compare_rows(release.rows)
@@ -91,31 +92,33 @@ class Audit:
         return table, notices
 
     def add(self, name, rows):
-        for cursor in (self.neighbours.whole, self.neighbours.half, *self._without.values()):
-            _add(cursor, name, rows)
+        for snapshot in self._all:
+            snapshot.add(name, rows)
 
     def keep(self, name, query):
-        for cursor in (self.neighbours.whole, self.neighbours.half, *self._without.values()):
-            cursor.execute(f'CREATE OR REPLACE TEMP TABLE "{name}" AS {query}')
+        for snapshot in self._all:
+            snapshot.keep(name, query)
 
     def exact(self, query):
-        return query
+        self._exact = query
+        (stand_in,) = {snapshot.exact(query) for snapshot in self._all}
+        return stand_in
 
     def noised(self, query):
         self._compare_heads(HEAD_COUNT.fullmatch(query))
-        return self.neighbours.half.sql(NOISE.sub(str(10**12), query)).to_arrow_table()
+        return self.neighbours.half.noised(NOISE.sub(str(10**12), query))
 
     def numbers(self, query):
         calls, exact = list(NOISE.finditer(query)), NOISE.sub("0", query)
         totals = _numbers(self.neighbours.whole, exact)
-        moves = {who: np.abs(totals - _numbers(cursor, exact)) for who, cursor in self._without.items()}
+        moves = {who: np.abs(totals - _numbers(snapshot, exact)) for who, snapshot in self._without.items()}
         if len(calls) != len(totals):
             self.breaches.append(f"{len(totals)} columns left the engine with {len(calls)} noises")
         self.seen[
             "search round"
-            if "FROM __weights" in query and "width" in query
+            if "FROM __weights" in self._exact and "width" in self._exact
             else "bound"
-            if "AS histogram" in query
+            if "AS histogram" in self._exact
             else "total"
         ] += 1
         for n, call in enumerate(calls):
@@ -144,14 +147,14 @@ class Audit:
                 )
 
     def _compare_heads(self, statement):
-        def heads(cursor):
+        def heads(snapshot):
             return Counter(
-                dict(_rows(cursor, "struct_update(t, heads := 0)::VARCHAR, heads", statement["counts"]))
+                dict(_rows(snapshot, "struct_update(t, heads := 0)::VARCHAR, heads", statement["counts"]))
             )
 
         self.seen["head count"] += 1
         call, whole = NOISE.search(statement[0]), heads(self.neighbours.whole)
-        others = {who: heads(cursor) for who, cursor in self._without.items()}
+        others = {who: heads(snapshot) for who, snapshot in self._without.items()}
         self._check(
             call, {who: np.array([*(whole - o).values(), *(o - whole).values()]) for who, o in others.items()}
         )
@@ -161,12 +164,13 @@ class Audit:
         self.delta += cap * ratio ** (int(statement["threshold"]) - int(statement["least"])) / (1 + ratio)
 
     def _compare_rows(self, query):
-        def rows(cursor):
-            return Counter((repr(person), row) for person, row in _rows(cursor, "person, t::VARCHAR", query))
+        def rows(snapshot):
+            found = _rows(snapshot, "person, t::VARCHAR", snapshot.exact(query))
+            return Counter((repr(person), row) for person, row in found)
 
         whole = rows(self.neighbours.whole)
-        for who, cursor in self._without.items():
-            if rows(cursor) != {row: n for row, n in whole.items() if row[0] != self._people[who]}:
+        for who, snapshot in self._without.items():
+            if rows(snapshot) != {row: n for row, n in whole.items() if row[0] != self._people[who]}:
                 self.breaches.append(f"person {who} changes the rows of others")
 
     @contextmanager
@@ -199,14 +203,10 @@ class Audit:
             yield
 
 
-def _add(cursor, name, rows):
-    cursor.register("__rows", rows)
-    cursor.execute(f'CREATE OR REPLACE TEMP TABLE "{name}" AS FROM __rows')
+def _numbers(snapshot, query):
+    return np.array([column.to_numpy() for column in snapshot.noised(query).columns])
 
 
-def _numbers(cursor, query):
-    return np.array([column.to_numpy() for column in cursor.sql(query).to_arrow_table().columns])
-
-
-def _rows(cursor, items, query):
-    return cursor.execute(f"SELECT {items} FROM ({query}) AS t").fetchall()
+def _rows(snapshot, items, query):
+    columns = snapshot.noised(f"SELECT {items} FROM ({query}) AS t").columns
+    return zip(*(column.to_pylist() for column in columns), strict=True)

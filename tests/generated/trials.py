@@ -38,18 +38,18 @@ class Tally:
         }
 
 
-def run(seeds, report=lambda seed, outcome, detail: None):
+def run(seeds, report=lambda seed, outcome, detail: None, server=None, audited=lambda seed: True):
     tally = Tally()
     for number, own in groupby(seeds, lambda seed: seed // QUERIES_A_WORLD):
-        world = make_world(random.Random(f"world {number}"))
+        world = make_world(random.Random(f"world {number}"), ("UINTEGER", "HUGEINT") if server else ())
         with (
             tempfile.TemporaryDirectory() as folder,
-            closing(Bench(Path(folder), world.policy, world.script)) as bench,
+            closing(Bench(Path(folder), world.policy, world.script, server)) as bench,
         ):
             for seed in own:
                 rng = random.Random(f"query {seed}")
                 query = _valid_query(rng, world, bench)
-                outcome, detail = _trial(bench, query, rng, tally, world.awkward)
+                outcome, detail = _trial(bench, query, rng, tally, world.awkward, audited(seed))
                 tally.outcomes[outcome] += 1
                 for feature in query.features:
                     tally.by_feature[feature][outcome] += 1
@@ -73,7 +73,7 @@ def _valid_query(rng, world, bench):
         return query
 
 
-def _trial(bench, query, rng, tally, awkward):
+def _trial(bench, query, rng, tally, awkward, audited):
     try:
         mechanism = rng.choice(["auto", "auto", "laplace", "staircase"])
         cursor = bench.answer(query.sql, lucky=not query.small_groups, mechanism=mechanism)
@@ -84,7 +84,8 @@ def _trial(bench, query, rng, tally, awkward):
         comparable = not awkward and "ties" not in query.features
         bench.compare(cursor, oracle, ordered=query.ordered, values=comparable)
         tally.checked["rows and types" if comparable else "types alone"] += 1
-        tally.checked += bench.audit(query.sql, rng.choice([0.5, 2, 10, 40]), rng.choice(MECHANISMS))
+        if audited:
+            tally.checked += bench.audit(query.sql, rng.choice([0.5, 2, 10, 40]), rng.choice(MECHANISMS))
     except privsql.QueryRefused as error:
         return "refused", str(error)
     except Breach as error:

@@ -101,7 +101,8 @@ def literal(value):
     return "NULL" if value is None else "'" + str(value).replace("'", "''") + "'"
 
 
-def make_world(rng):
+def make_world(rng, lacking=()):
+    """No column has one of the `lacking` types."""
     tables = _public(rng) | _people(rng) | _polls(rng)
     least = rng.choice([1] * 11 + [rng.randint(2, 3)])
     awkward = rng.random() < 0.1
@@ -115,7 +116,7 @@ def make_world(rng):
             if rng.random() < 0.6:
                 table.declare("place", references="places")
         for column, kind in KINDS.items():
-            _add_column(rng, table, column, kind)
+            _add_column(rng, table, column, kind, lacking)
             if (
                 awkward
                 and "who" in table.types
@@ -200,8 +201,8 @@ def _polls(rng):
     return {"polls": polls, "answers": answers}
 
 
-def _add_column(rng, table, column, kind):
-    type_ = table.types[column] = rng.choice(TYPES[kind])
+def _add_column(rng, table, column, kind, lacking):
+    type_ = table.types[column] = rng.choice([t for t in TYPES[kind] if t not in lacking])
     pool = [value for value in POOLS[kind] if type_ != "UINTEGER" or value >= 0]
     pool = sorted(rng.sample(pool, rng.randint(2, min(len(pool), 6))))
     nulls = rng.choice([0, 0, 0, 0.1, 0.1, 0.3, 0.3, 0.7, 1] if rng.random() < 0.5 else [0, 0.1])

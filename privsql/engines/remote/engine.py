@@ -1,0 +1,170 @@
+"""A private engine over a live database."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from datetime import UTC, datetime
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+import privsql_udfs
+from privsql.engines.connection import connect, lock_down
+from privsql.engines.protocol import PERSON, Schema
+from privsql.engines.remote.links import Link, open_link
+from privsql.engines.remote.serving import RemoteHost, locate
+from privsql.engines.remote.snapshot import RemoteSnapshot
+from privsql.engines.remote.statements import Relation
+from privsql.engines.remote.values import Unsupported
+from privsql.engines.store import digest, open_store
+from privsql.engines.tables import own_version, reachable, serve_tables
+from privsql.engines.trees import column, fill, table, text_of
+from privsql.errors import DatabaseError, InterfaceError, OperationalError, PolicyError, QueryRefused
+from privsql.policy import Policy
+from privsql.policy.faults import Fault
+
+_PERIODS = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "week": "%G week %V", "month": "%Y-%m", "never": ""}
+_ADMITTED = 1024
+_ALTERED = "A table of the source was altered after this connection was opened. Connect again."
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class RemoteEngine:
+    """An `Engine`. Its data version follows the clock: one that followed the rows would tell of them."""
+
+    live = True
+
+    def __init__(
+        self, policy: Policy, frames: Mapping[str, object] | None = None, seconds: float | None = None
+    ) -> None:
+        assert policy.source
+        if frames:
+            raise policy.error(("source",), "with a live source, every table is in it. Pass no `tables`.")
+        self._policy, self._lock = policy, threading.Lock()
+        self._admitted: set[str] = set()
+        self._link = open_link(policy.source, seconds)
+        self._connection = connect(policy.state / "sources" / "spill")
+        try:
+            privsql_udfs.register(self._connection)
+            lock_down(self._connection)
+            self._period = self._present()
+            self._host, self._versions = self._verified(self._period)
+        except BaseException:
+            self.close()
+            raise
+
+    def _present(self) -> str:
+        return now().strftime(_PERIODS[self._policy.refresh])
+
+    def _verified(self, period: str) -> tuple[RemoteHost, dict[str, str]]:
+        policy, sources = self._policy, {}
+        # The address without its user and settings, which may be secret.
+        place = str(policy.source).partition("?")[0].partition(";")[0].rpartition("@")[2]
+        faults: list[Fault] = []
+        # Verifying reads every row, so the limit on a query's time is not for it.
+        link = open_link(str(policy.source))
+        with closing(link), open_store(policy) as store, self._connection.cursor() as cursor:
+            host = RemoteHost(link, cursor, lambda tables: self._snapshot(link, tables))
+            for name, entry in policy.tables.items():
+                try:
+                    sources[name] = host.source(name, entry, (place, period))
+                except PolicyError as error:
+                    faults.append((("tables", name, *["from"] * bool(entry.from_)), str(error)))
+            versions = {name: own_version(name, policy.tables[name], s) for name, s in sources.items()}
+            faults += serve_tables(host, policy, sources, versions, store)
+        if faults:
+            raise policy.errors(faults)
+        return host, versions
+
+    def schema(self, table: str) -> Schema:
+        return {name: value.type for name, value in self._host.tables[table].columns if name != PERSON}
+
+    def changed(self) -> bool:
+        return self._present() != self._period
+
+    def version(self, tables: Iterable[str]) -> str:
+        with self._lock:
+            if (period := self._present()) != self._period:
+                host, versions = self._verified(period)
+                if host.stored != self._host.stored:
+                    raise OperationalError(_ALTERED)
+                self._period, self._host, self._versions = period, host, versions
+        return digest([self._versions[name] for name in reachable(self._policy, list(tables))])
+
+    def read(self, table: str) -> pa.Table:
+        with self.snapshot() as snapshot:
+            if self._policy.tables[table].protection == "public":
+                return snapshot.fetch(text_of(_everything(table)))
+            return _spread(snapshot.fetch(text_of(_combinations(table, self.schema(table)))))
+
+    def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
+        # The guards were chosen for the types as they were. This also shows that the source can be reached.
+        read = [name for name in self._policy.tables if text_of(table(name)) in query]
+        for name in reachable(self._policy, read):
+            try:
+                unaltered = locate(self._link, name, self._policy.tables[name]) == self._host.stored[name]
+            except PolicyError:
+                unaltered = False
+            if not unaltered:
+                raise OperationalError(_ALTERED)
+        if (key := digest(query, inputs)) in self._admitted:
+            return
+        engine = self._link.dialect.name
+        try:
+            with self.snapshot() as snapshot:
+                snapshot.admit(query, inputs)
+        except Unsupported as error:
+            raise QueryRefused(
+                f"The query needs {str(error)[:100]} on protected rows, which {engine} cannot do without the risk "
+                "of an error that reveals them, or of another result. Use what docs/deployment.md lists for it, "
+                "or apply this to the aggregated result."
+            ) from None
+        except OperationalError:
+            raise
+        except DatabaseError as error:
+            raise QueryRefused(
+                f"{engine} cannot plan the query's protected part, so it was not run ({str(error)[:200]}). "
+                "Write it more plainly: a join in place of a subquery, or a frame of ROWS."
+            ) from None
+        self._admitted = {key} | (self._admitted if len(self._admitted) < _ADMITTED else set())
+
+    def snapshot(self) -> AbstractContextManager[RemoteSnapshot]:
+        return self._snapshot(self._link, {name: self._host.tables[name] for name in self._policy.tables})
+
+    @contextmanager
+    def _snapshot(self, link: Link, tables: Mapping[str, Relation]) -> Iterator[RemoteSnapshot]:
+        try:
+            cursor = self._connection.cursor()
+        except duckdb.ConnectionException:
+            raise InterfaceError("The connection is closed. Open a new one.") from None
+        with cursor, link.session() as session:
+            yield RemoteSnapshot(link, session, cursor, tables)
+
+    def close(self) -> None:
+        self._link.close()
+        self._connection.close()
+
+
+def _everything(name: str) -> exp.Expr:
+    return fill("SELECT * FROM $rows", rows=table(name))
+
+
+def _combinations(name: str, schema: Schema) -> exp.Expr:
+    """The distinct rows, each with its count. Only a person who has several rows is named, last but one."""
+    columns = [column(one) for one in schema]
+    who = fill("CASE WHEN count(*) OVER (PARTITION BY $person) > 1 THEN $person END", person=column(PERSON))
+    rows = exp.select(*columns, exp.alias_(who, PERSON)).from_(table(name)).subquery("t")
+    return exp.select(*columns, PERSON, "count(*) AS __rows").from_(rows).group_by(*columns, PERSON)
+
+
+def _spread(combinations: pa.Table) -> pa.Table:
+    """A row for each that was counted, with the people numbered."""
+    places = np.repeat(np.arange(combinations.num_rows), combinations["__rows"].to_numpy())
+    named = combinations[PERSON].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()[places]
+    persons = np.where(named < 0, len(combinations) + np.arange(len(places)), named)
+    return combinations.drop_columns(["__rows", PERSON]).take(places).append_column(PERSON, pa.array(persons))

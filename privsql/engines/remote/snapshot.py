@@ -1,0 +1,81 @@
+"""One release's workspace: its steps in the remote engine, and its noise in a DuckDB here."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
+
+from privsql.engines.duckdb import DuckDBSnapshot
+from privsql.engines.remote.links import Link, Session
+from privsql.engines.remote.statements import Relation, translate
+from privsql.engines.remote.values import NULL, Unsupported, of_type
+from privsql.engines.trees import cast, column, describe, fill, select, table, text_of
+
+_INTERVAL = "TRY(make_timestamp(CAST($x AS BIGINT)) - make_timestamp(0))"
+
+
+class RemoteSnapshot:
+    live = True
+
+    def __init__(
+        self, link: Link, session: Session, cursor: DuckDBPyConnection, tables: Mapping[str, Relation]
+    ) -> None:
+        self._link, self._session, self._cursor = link, session, cursor
+        self._local = DuckDBSnapshot(cursor)
+        self._tables = {name.lower(): relation for name, relation in tables.items()}
+
+    def translate(self, query: str, strict: bool = False) -> Relation:
+        return translate(query, self._link.dialect, lambda name: self._tables[name.lower()], strict)
+
+    def add(self, name: str, rows: pa.Table) -> None:
+        self._cursor.register("__sent", rows)
+        types = describe(self._cursor, table("__sent"))
+        items = {f"c{n}": fill(self._link.sent(t), x=column(c)) for n, (c, t) in enumerate(types.items())}
+        self._offer(name, types, self._local.fetch(text_of(select(items).from_(table("__sent")))))
+
+    def _offer(self, name: str, types: Mapping[str, str], rows: pa.Table) -> None:
+        stored = self._session.add(rows, [*types.values()])
+        self._tables[name.lower()] = Relation(stored, [(c, of_type("", t)) for c, t in types.items()])
+
+    def admit(self, query: str, inputs: Mapping[str, Mapping[str, str]]) -> None:
+        """Raises Unsupported, or the engine's own DatabaseError."""
+        for name, types in inputs.items():
+            if "INTERVAL" in types.values():
+                raise Unsupported("an interval from a public table")
+            for type_ in types.values():
+                self._link.dialect.type(type_)
+            # With no row at all, Spark would plan nothing of what reads it.
+            nulls = select({c: cast(fill("NULL"), t.replace(NULL, "INTEGER")) for c, t in types.items()})
+            self.add(name, self._local.fetch(text_of(nulls)))
+        self._session.plan(self.translate(query, strict=True).query)
+
+    def keep(self, name: str, query: str) -> None:
+        relation = self.translate(query)
+        self._tables[name.lower()] = relation.stored_as(self._session.keep(relation.query))
+
+    def _bring(self, query: str) -> str:
+        """Runs the query there, and gives one here for its rows, with DuckDB's names and types."""
+        relation = self.translate(query)
+        types = [value.type.replace(NULL, "INTEGER") for _, value in relation.columns]
+        self._cursor.register("__received", self._session.fetch(relation.query, types))
+        items = {}
+        for n, ((name, _), type_) in enumerate(zip(relation.columns, types, strict=True)):
+            value = fill(self._link.received(type_), x=column(f"c{n}"))
+            value = fill(_INTERVAL, x=value) if type_ == "INTERVAL" else value
+            items[name or f"__{n}"] = cast(value, type_)
+        return text_of(select(items).from_(table("__received")))
+
+    def fetch(self, query: str) -> pa.Table:
+        return self._local.fetch(self._bring(query))
+
+    def exact(self, query: str) -> str:
+        self._local.keep("__exact", self._bring(query))
+        return "SELECT * FROM __exact"
+
+    def noised(self, query: str) -> pa.Table:
+        return self._local.noised(query)
+
+    def numbers(self, query: str) -> list[NDArray[np.float64]]:
+        return self._local.numbers(query)

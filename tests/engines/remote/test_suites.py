@@ -1,0 +1,67 @@
+"""The planner's own suites, with the rows in PostgreSQL or Spark: convergence, sensitivity and TPC-H."""
+
+from contextlib import closing
+
+import duckdb
+import pytest
+
+import privsql
+from benchmarks.tpch_data import write_tpch
+from tests.engines.remote.servers import WHOLE, load_tpch
+from tests.generated import trials
+from tests.generated.bench import Bench, Breach
+from tests.generated.test_generated import BY_WARD, SCRIPT, no_clipping
+from tests.support import HUGE, same_rows
+
+# For each engine, in a slice and in a whole run: the seeds, and one in how many is also audited.
+SEEDS = {"postgres": ((range(20, 32), 3), (range(300), 3)), "spark": ((range(0), 1), (range(20, 40), 5))}
+TPCH = [n for n in range(1, 23) if n not in (3, 10, 18)]
+
+
+def test_generated_queries_are_refused_or_right(server):
+    seeds, every = SEEDS[server.name][WHOLE]
+    if not seeds:
+        pytest.skip("takes minutes here: make engines")
+    tally = trials.run(seeds, server=server, audited=lambda seed: seed % every == 0)
+    assert not tally.faults, "\n\n".join(tally.faults)
+    assert tally.outcomes["answered"] > 0.7 * len(seeds)
+    assert tally.checked["rows and types"] and tally.checked["total"]
+
+
+def test_one_person_moves_no_total_past_its_bound_unless_clipping_is_removed(server, tmp_path, monkeypatch):
+    tables = {"visits": {"protection": "noise", "unit": "who", "columns": {"ward": {"values": [0, 1, 2, 3]}}}}
+    with closing(Bench(tmp_path, tables, SCRIPT, server)) as bench:
+        assert bench.audit(BY_WARD, 2, "laplace")["at the bound"]
+        if WHOLE or server.name == "postgres":
+            assert bench.audit("SELECT DISTINCT room FROM visits", 2, "auto")["head count"]
+            assert bench.audit(BY_WARD, 2, "staircase")["staircase"]
+            no_clipping(monkeypatch)
+            with pytest.raises(Breach):
+                bench.audit(BY_WARD, 2, "laplace")
+
+
+@pytest.fixture(scope="module")
+def tpch_there(server, shared, tmp_path_factory):
+    if server.name == "spark" and not WHOLE:
+        pytest.skip("takes minutes here: make engines")
+    local = write_tpch(tmp_path_factory.mktemp("tpch"), shared, scale=0.01)
+    with (
+        duckdb.connect(local.with_name("tpch.duckdb"), read_only=True) as plain,
+        privsql.connect(load_tpch(server, local)[0], "bench") as connection,
+    ):
+        connection.execute(f"SET epsilon = {HUGE}")
+        yield connection, plain
+
+
+@pytest.mark.parametrize("number", TPCH)
+def test_tpch_converges(shared, tpch_there, number):
+    connection, plain = tpch_there
+    sql = (shared / "cases" / "tpch" / f"q{number:02}.sql").read_text()
+    # At this scale no part is of both the query's own brand and its container.
+    sql = sql.replace("Brand#23", "Brand#13") if number == 17 else sql
+    wanted = plain.execute(sql).fetchall()
+    if number == 13:
+        # Its keys are private, so a group of one customer is never shown.
+        wanted = [row for row in wanted if row[1] > 1]
+    assert wanted and wanted != [(None,)]
+    assert same_rows(connection.execute(sql).fetchall(), wanted, ordered=True)
