@@ -49,6 +49,11 @@ def _race(name, database, ours, exact, workers, others):
     return found | {"planned": {peer: median(times) for peer, times in planned.items()}}
 
 
+def _stored(connection):
+    """Each fresh turn replaces the stored answer, so the first of these reads it for the first time."""
+    return {name: stopwatch(connection, CASES[SMALL].sql()) for name in ("stored", "stored again")}
+
+
 def measure():
     times, opening = {}, {}
     with ExitStack() as stack:
@@ -60,7 +65,7 @@ def measure():
             later, ours = timed(private, policy)
             opening[data] = [first, later]
             with ours, plain(database) as exact, connect(policy, ANALYST) as reusing:
-                others = {"stored": stopwatch(reusing, CASES[SMALL].sql())} if data == "small" else {}
+                others = _stored(reusing) if data == "small" else {}
                 times |= {name: _race(name, database, ours, exact, workers, others) for name in names}
     return {"times": times, "opening": opening}
 
@@ -88,18 +93,20 @@ def render(result):
     least, mean = min(gains, key=gains.get), geometric_mean(gains.values())
     new = geometric_mean(_fastest(times[name]) / times[name]["new text"] for name in TPCH)
     kept = geometric_mean(min(times[name]["planned"].values()) / times[name]["privsql"] for name in TPCH)
-    fresh, stored = small["privsql"] / small["Qrlew"], small["stored"] / small["Qrlew"]
+    fresh, stored, again = (small[name] / small["Qrlew"] for name in ("privsql", "stored", "stored again"))
     header = ["ms", "DuckDB", "privsql", "privsql, new text", "privsql, cold", *peers.PEERS, "Lead"]
     opening = [["TPC-H SF1", *result["opening"]["tpch"]], [SMALL, *result["opening"]["small"]]]
     return [
         table(header, [_line(name, row) for name, row in times.items()]),
-        f"A stored answer takes {number(small['stored'])} ms. The geometric mean of the lead is {new:.1f}x "
+        f"A stored answer takes {number(small['stored'])} ms when a connection first reads it, and "
+        f"{number(small['stored again'])} ms after that. The geometric mean of the lead is {new:.1f}x "
         f"when privsql's text is new, and {kept:.1f}x when the peers keep their plans too.",
         table(["`connect`, ms", "First time, verifying the data", "Later"], opening),
         targets(
             ("Each of a-g at least 2x the fastest peer", f"{gains[least]:.1f}x ({least})", gains[least] >= 2),
             ("At least 4x in the geometric mean", f"{mean:.1f}x", mean >= 4),
             ("A fresh count on 1,000 rows in 0.5 of Qrlew's time", fresh, fresh <= 1 / 2),
-            ("A stored answer in 0.167 of it", stored, stored <= 1 / 6),
+            ("A stored answer in 0.167 of it, at the first reading", stored, stored <= 1 / 6),
+            ("The same, at later readings", again, again <= 1 / 6),
         ),
     ]
