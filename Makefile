@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-scripts schema generated soak superset
+.PHONY: demo test lint bench bench-scripts schema generated engines soak superset
 
 demo: .venv/.runtime
 	@$(BIN)/privsql demo
@@ -19,7 +19,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-scripts: .venv/.dev
-	@for name in samplers views proxy large_csv; do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in samplers views proxy large_csv temporal matrices perturb; do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 # After a change to the policy's model.
 schema: .venv/.runtime
@@ -28,6 +28,10 @@ schema: .venv/.runtime
 # Ten thousand random queries against plain DuckDB and on neighbouring tables: about 40 minutes.
 generated: .venv/.dev
 	$(BIN)/python -m tests.generated $(ARGS)
+
+# The convergence, sensitivity and cannot-fail suites, whole, on a real PostgreSQL and a real Spark.
+engines: .venv/.dev
+	PRIVSQL_ENGINES=all $(BIN)/python -m pytest -n 2 tests/engines/remote $(ARGS)
 
 # Fifty clients against the proxy for a minute.
 soak: .venv/.dev

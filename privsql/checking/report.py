@@ -43,7 +43,11 @@ def check_policy(path: Path) -> Report:
         raise PolicyError(f"{error}\n{policy.errors(faults)}".rstrip()) from None
     with closing(engine):
         probe = Probe(engine)
-        if faults := faults or [*_unlisted_values(policy, probe), *_broken_states(policy, engine)]:
+        if faults := faults or [
+            *_unlisted_values(policy, probe),
+            *_unpublishable(policy, probe),
+            *_broken_states(policy, engine),
+        ]:
             raise policy.errors(faults)
         errors = cache(partial(expected_errors, policy, engine))
         sections = {"The data fits the policy": [_table(policy, probe, name) for name in policy.tables]}
@@ -89,6 +93,21 @@ def _unlisted_values(policy: Policy, probe: Probe) -> Iterator[Fault]:
                     ("tables", table, "columns", name, "hierarchy"),
                     f"the file has no line for {listed}. Add them.",
                 )
+
+
+def _unpublishable(policy: Policy, probe: Probe) -> Iterator[Fault]:
+    for table, entry in policy.tables.items():
+        if entry.protection != "perturb":
+            continue
+        if (counts := probe.counts(table, PERSON)).distinct < counts.rows:
+            yield (
+                ("tables", table, "unit"),
+                "a person has several rows, and epsilon is for one. Keep one each.",
+            )
+        for name in probe.engine.schema(table):
+            if entry.column(name).nullable is False and (nulls := probe.nulls(table, name)):
+                at = ("tables", table, "columns", name, "nullable")
+                yield at, f"{nulls:,} row(s) are NULL. Correct the data, or remove `nullable: false`."
 
 
 def _broken_states(policy: Policy, engine: Engine) -> Iterator[Fault]:

@@ -63,7 +63,7 @@ def _row_unit(probe: Probe, table: str, entry: Table) -> Iterator[Fault]:
 
 
 def _types(probe: Probe, table: str, entry: Table) -> Iterator[Fault]:
-    if entry.protection == "public" or file_format(entry) in (None, "parquet"):
+    if entry.protection in ("public", "perturb") or file_format(entry) in (None, "parquet"):
         return
     schema = probe.engine.schema(table)
     loose = [name for name in schema if not (entry.column(name).type or entry.column(name).generalize)]

@@ -106,7 +106,7 @@ def _aggregate(
         case "sum" | "count_if", "int" | "decimal" | "boolean" | "null":
             value = value if value.family in EXACT else writer.cast(value, "INTEGER")
             type_ = f"DECIMAL(38,{digits(value.type)[1]})" if value.family == "decimal" else "HUGEINT"
-            if value.family == "int" and value.most > 2**31:
+            if value.type == "BIGINT":
                 value = dialect.form("summand", value.type, value, most=value.most)
             return fit(dialect, call("sum", type_, value, most=value.most * _ROWS), type_)
     raise Unsupported(f"{name}({value.type})")
@@ -133,7 +133,7 @@ def of_list(writer: "Expressions", arguments: list[Value]) -> Value:
     if f"list {name}" not in dialect.forms:
         raise Unsupported(f"{name}({type_}) within a person")
     if name == "sum" and element.family in EXACT:
-        wide = dialect.fill("CAST({0} AS {1})", result, element, dialect.type(result))
+        wide = dialect.convert(element, result)
         total = dialect.form("list sum", result, values, _in_place(wide), dialect.type(result), most=1e99)
         return fit(dialect, total, result)
     given = dialect.type(element.type) if name == "sum" else share

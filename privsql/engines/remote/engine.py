@@ -105,7 +105,8 @@ class RemoteEngine:
     def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
         # The guards were chosen for the types as they were. This also shows that the source can be reached.
         read = [name for name in self._policy.tables if text_of(table(name)) in query]
-        for name in reachable(self._policy, read):
+        for name in read:
+            read += {self._policy.parent(name) or name} - set(read)
             try:
                 unaltered = locate(self._link, name, self._policy.tables[name]) == self._host.stored[name]
             except PolicyError:
@@ -126,9 +127,10 @@ class RemoteEngine:
             ) from None
         except OperationalError:
             raise
-        except DatabaseError as error:
+        except DatabaseError:
+            # The engine's own words may name hidden columns, or files.
             raise QueryRefused(
-                f"{engine} cannot plan the query's protected part, so it was not run ({str(error)[:200]}). "
+                f"{engine} cannot plan the query's protected part, so it was not run. "
                 "Write it more plainly: a join in place of a subquery, or a frame of ROWS."
             ) from None
         self._admitted = {key} | (self._admitted if len(self._admitted) < _ADMITTED else set())

@@ -159,8 +159,7 @@ class Expressions:
         if name == "unnest" and children[0].get("function_name") == "list_value" and not self.strict:
             items = self.common([self.of(item["expression"]) for item in children[0]["arguments"]])
             listed = self.dialect.forms["unnest"].format(holes(len(items)))
-            spread = self._one_of(listed, [], items)
-            return replace(spread, sql=spread.sql[1:-1], aggregated=True)
+            return replace(self._one_of(listed, [], items), aggregated=True)
         if name in ("+", "-") and len(children) == 2:
             left, right = map(self._of, children)
             if MONTHS in (left.sql, right.sql):
@@ -228,7 +227,7 @@ class Expressions:
 
     def _tamed(self, instant: Value, type_: str = "TIMESTAMP") -> Value:
         tamed = tame(self.dialect, instant)
-        return self.dialect.fill("CAST({0} AS {1})", type_, tamed, self.dialect.type(type_), most=0)
+        return self.dialect.convert(tamed, type_, most=0)
 
     def _primitive(self, name: str, arguments: list[Value]) -> Value:
         *types, _, result = PRIMITIVES[name].split()

@@ -94,7 +94,7 @@ _DEFINITIONS = {
     "monthname(instant)": f"_split('{_MONTHS}', ',', month(a))",
     "last_day(instant)": "CAST(_add_months(date_trunc('month', a), 1) AS DATE) - 1",
     "make_date(int, int, int)": """CASE WHEN a BETWEEN 1 AND 9999 AND b BETWEEN 1 AND 12 AND c BETWEEN 1 AND 31
-        THEN _on_day(CAST(_add_months(_in_year(a), b - 1) AS DATE) + (c - 1), c) END""",
+        THEN _on_day(_date(_days(_add_months(_in_year(a), b - 1)) + c - 1), c) END""",
     "_in_year(int)": "_add_months(_add_months(DATE '5000-01-01', (a - 5000) * 6), (a - 5000) * 6)",
     "_on_day(date, int)": "CASE WHEN day(a) = b THEN a END",
     "epoch_us(instant)": "_micros(a)",

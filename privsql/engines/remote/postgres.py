@@ -20,10 +20,12 @@ from privsql.engines.remote.postgres_forms import POSTGRES
 from privsql.engines.remote.values import TIMESTAMPTZ, family
 from privsql.errors import DatabaseError, PolicyError
 
+_DEFAULTS = {"connect_timeout": 10, "application_name": "privsql"}
+# The planner cannot judge a guarded expression, and takes a nested loop where it expects few rows.
 _SETTINGS = """
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD';
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL jit = off;
-    SET LOCAL temp_buffers = '256MB'; SET LOCAL default_statistics_target = 10"""
+    SET LOCAL enable_nestloop = off; SET LOCAL temp_buffers = '256MB'; SET LOCAL default_statistics_target = 10"""
 _TABLES = """
     SELECT c.oid, n.nspname, c.relname, c.relkind, pg_table_is_visible(c.oid)
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -62,8 +64,8 @@ class Link:
         """A connection each time: threads need no lock, and a restarted server needs no care."""
         try:
             given = psycopg.conninfo.conninfo_to_dict(self._address)
-            options: dict[str, Any] = {"connect_timeout": 10, "application_name": "privsql"} | given
-            connection = psycopg.connect(autocommit=True, **options | {"client_encoding": "UTF8"})
+            options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+            connection = psycopg.connect(autocommit=True, **options)
         except (psycopg.Error, UnicodeError) as error:
             raise unreachable("PostgreSQL", error) from None
         with closing(connection), _errors(connection):
@@ -85,7 +87,7 @@ class Link:
     def describe(self, name: str, exact: Sequence[str]) -> StoredTable | None:
         with self._connected() as connection:
             _require_suitable(connection)
-            named = {}
+            named: dict[str, Any] = {}
             for row in connection.execute(_TABLES):
                 named |= {f"{row[1]}.{row[2]}": row} | ({row[2]: row} if row[4] else {})
             if not (found := named.get(name) or {k.lower(): v for k, v in named.items()}.get(name.lower())):
@@ -96,7 +98,10 @@ class Link:
                     f"`{name}` is computed on each reading, so it could fail for some filters and reveal a row. "
                     "Name a table or a materialized view."
                 )
-            columns = {row[0]: _column(*row, row[0] in exact) for row in connection.execute(_COLUMNS, [oid])}
+            columns = {
+                column: _column(column, type_, modifier, loose, column in exact)
+                for column, type_, modifier, loose in connection.execute(_COLUMNS, [oid])
+            }
             keys = tuple(frozenset(key) for (key,) in connection.execute(_KEYS, [oid]))
         return StoredTable(Identifier(schema, table).as_string(), columns, _ROW_ID, _ROW_ID, keys)
 

@@ -32,11 +32,12 @@ _PARTS = {
 
 _FORMS = {
     "literal": "E'{0}'",
-    "text": '({0}) COLLATE "C"',
+    "text": '({0} COLLATE "C")',
+    "cast": "CAST({0} AS {1})",
     # OFFSET keeps the planner from putting the definition back in each place.
     "let": "SELECT ({2}) FROM (SELECT {1} AS {0} OFFSET 0) AS let",
-    # IS NOT DISTINCT FROM cannot be the key of a hash join.
-    "same": "coalesce({0}, {2}) = coalesce({1}, {2}) AND ({0} IS NULL) = ({1} IS NULL)",
+    # IS NOT DISTINCT FROM cannot be the key of a hash join. The last test seldom runs.
+    "same": "coalesce({0}, {2}) = coalesce({1}, {2}) AND (({1} <> {2}) IS TRUE OR ({0} IS NULL) = ({1} IS NULL))",
     "row": "CAST(ARRAY[{0}] AS text)",
     "hash": "hash_record_extended(ROW({0}), 0)",
     "unnest": "unnest(ARRAY[{0}])",

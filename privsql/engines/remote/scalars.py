@@ -16,6 +16,7 @@ from privsql.engines.remote.values import (
     Unsupported,
     Value,
     digits,
+    escaped,
     family,
     limit,
     of_type,
@@ -50,12 +51,12 @@ def literal(dialect: Dialect, text: str | None, type_: str, written: str | None 
     if text is None:
         return replace(of_type(f"CAST(NULL AS {dialect.type(type_)})", type_), most=0, written=written)
     if type_ == "VARCHAR":
-        value = of_type(f"({dialect.text(text)})", type_)
+        value = of_type(dialect.text(text), type_)
     else:
         spelt = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN", "-nan": "NaN"}.get(text, text)
         if family(type_) in EXACT and abs(Decimal(text)) >= 10**38:
             raise Unsupported(f"the number {text}")
-        value = of_type(f"CAST({dialect.text(spelt)} AS {dialect.type(type_)})", type_)
+        value = of_type(f"CAST('{escaped(spelt)}' AS {dialect.type(type_)})", type_)
     if family(type_) in NUMBERS:
         size = abs(float(text)) if math.isfinite(float(text)) else 0
         value = replace(value, most=size, least=size or 1)
@@ -81,7 +82,7 @@ def cast(dialect: Dialect, value: Value, type_: str, lenient: bool = False) -> V
                 value = dialect.fill("round({0}, {1})", value.type, value, str(scale), most=value.most + 1)
             return fit(dialect, value, type_)
         case "int" | "decimal" | "float", "float":
-            wide = dialect.fill("CAST({0} AS {1})", "DOUBLE", value, target, **sizes)
+            wide = dialect.convert(value, "DOUBLE", **sizes)
             return wide if type_ == "DOUBLE" else dialect.form("to float", type_, wide)
         case "float", "int" if type_ in INTEGER_BITS:
             return fit(dialect, dialect.form("rint", "DOUBLE", value, most=value.most + 1), type_)
@@ -100,15 +101,15 @@ def cast(dialect: Dialect, value: Value, type_: str, lenient: bool = False) -> V
         case "date", "timestamp":
             return dialect.form("date to timestamp", type_, value, target)
         case "timestamp", "date" | "timestamp":
-            return dialect.fill("CAST({0} AS {1})", type_, value, target, **sizes)
+            return dialect.convert(value, type_, **sizes)
         case "decimal", "text":
             return dialect.form("decimal to text", type_, value, str(digits(value.type)[1]))
         case "int" | "boolean", "text":
-            return dialect.fill("CAST({0} AS {1})", type_, value, target)
+            return dialect.convert(value, type_)
         case "date", "text" if not lenient:
-            return dialect.fill("CAST({0} AS {1})", type_, tame(dialect, value), target)
+            return dialect.convert(tame(dialect, value), type_)
         case "float" | "date" | "timestamp" | "interval", "text" if lenient:
-            return dialect.fill("CAST({0} AS {1})", type_, value, target)
+            return dialect.convert(value, type_)
     raise Unsupported(f"a cast from {value.type} to {type_}")
 
 
@@ -120,7 +121,7 @@ def fit(dialect: Dialect, number: Value, type_: str) -> Value:
     """A number that needs no rounding, in an integer or decimal type."""
     top, target = limit(type_), dialect.type(type_)
     if number.most * _SLACK < top and number.family != "float":
-        return dialect.fill("CAST({0} AS {1})", type_, number, target, most=number.most)
+        return dialect.convert(number, type_, most=number.most)
     bottom = -top - (type_ in INTEGER_BITS)
     return dialect.form("fit", type_, number, target, str(bottom), str(top), most=min(number.most, top))
 
@@ -154,8 +155,10 @@ def _widened(dialect: Dialect, number: Value, narrow: bool) -> Value:
     """In a type where the engine's arithmetic on it neither fails nor wraps round."""
     if number.family == "decimal":
         return number
+    if narrow and number.type == "BIGINT":
+        return number
     type_ = "BIGINT" if narrow else f"DECIMAL({min(38, len(str(int(number.most * _SLACK))))},0)"
-    return dialect.fill("CAST({0} AS {1})", type_, number, dialect.type(type_))
+    return dialect.convert(number, type_)
 
 
 def _of_floats(dialect: Dialect, operator: str, arguments: Sequence[Value]) -> Value:

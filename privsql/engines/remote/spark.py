@@ -33,6 +33,10 @@ from pyspark.sql.connect.session import SparkSession  # noqa: E402
 _SETTINGS = {
     "spark.sql.ansi.enabled": "false",
     "spark.sql.session.timeZone": "UTC",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    # The parser otherwise remembers every nested expression for good, and fills the driver's memory.
+    "spark.sql.parser.manageParserCaches": "true",
+    "spark.sql.parser.parserDfaCacheFlushRatio": "10",
     "spark.sql.variable.substitute": "false",
     "spark.sql.parser.escapedStringLiterals": "false",
     "spark.sql.decimalOperations.allowPrecisionLoss": "false",
@@ -198,8 +202,9 @@ class _Session:
         with suppress(PySparkException, grpc.RpcError):
             self._spark.interruptTag(self._tag)
 
-    def _offer(self, frame: DataFrame) -> str:
+    def _offer(self, frame: object) -> str:
         name = f"{self._tag}_{len(self._tables)}"
+        assert isinstance(frame, DataFrame)
         frame.createTempView(name)
         self._tables[name] = frame
         return name

@@ -42,6 +42,7 @@ _AT = "get(xs, CAST({}({{2}} * ($n - 1)) AS int))"
 _FORMS = {
     "literal": "'{0}'",
     "text": "{0}",
+    "cast": "{1}({0})",
     "let": "transform(array({1}), {0} -> ({2}))[0]",
     "same": "{0} <=> {1}",
     "row": "to_json(array({0}))",
@@ -59,7 +60,7 @@ _FORMS = {
     "float to number": "try_cast({0} AS {1})",
     "text to number": "try_cast(CASE WHEN {0} RLIKE {1} THEN {0} END AS {2})",
     "decimal to text": "replace(format_number({0}, {1}), ',', '')",
-    "date to timestamp": f"CAST({_TAME_DATE} AS {{1}})",
+    "date to timestamp": f"timestamp({_TAME_DATE})",
     # Numbers
     "divide integers": "{0} div {1}",
     "divide decimals": "({0} - mod({0}, {1})) / {1}",
@@ -69,8 +70,8 @@ _FORMS = {
     "power": "power({0}, {1})",
     # Spark's own floor and ceil give a BIGINT.
     **{
-        name: f"CASE WHEN abs({{0}}) < 9e15 THEN CAST({whole} AS double) ELSE {{0}} END"
-        for name, whole in (("floor", "floor({0})"), ("ceil", "ceil({0})"), ("trunc", "CAST({0} AS bigint)"))
+        name: f"CASE WHEN abs({{0}}) < 9e15 THEN double({whole}) ELSE {{0}} END"
+        for name, whole in (("floor", "floor({0})"), ("ceil", "ceil({0})"), ("trunc", "bigint({0})"))
     },
     "xor": "{0} ^ {1}",
     # Text
@@ -79,9 +80,9 @@ _FORMS = {
     # Dates and times
     "tame date": _TAME_DATE,
     "tame timestamp": "CASE WHEN unix_micros({0}) BETWEEN -62135596800000000 AND 3093527980799999999 THEN {0} END",
-    **{name: f"CAST(extract({part} FROM {{0}}) AS bigint)" for name, part in _PARTS.items()},
-    "days": "CAST(unix_date({0}) AS bigint)",
-    "date": f"date_from_unix_date(CAST({DAYS} AS int))",
+    **{name: f"bigint(extract({part} FROM {{0}}))" for name, part in _PARTS.items()},
+    "days": "bigint(unix_date({0}))",
+    "date": f"date_from_unix_date(int({DAYS}))",
     "micros": "unix_micros({0})",
     "timestamp": f"timestamp_micros({MICROS})",
     "add_months": f"{{0}} + make_ym_interval(0, CAST({between(1, -48_000, 48_000)} AS int))",
@@ -102,12 +103,9 @@ _FORMS = {
     ),
 }
 _TYPES = {
-    **{
-        name: name.lower()
-        for name in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "BOOLEAN", "DATE")
-    },
+    **{name: name.lower() for name in ("TINYINT", "SMALLINT", "BIGINT", "DOUBLE", "BOOLEAN", "DATE")},
     **{"DECIMAL": "decimal({0}, {1})", "FLOAT": "double", "VARCHAR": "string", "INTERVAL": "bigint"},
-    **{"TIMESTAMP": "timestamp_ltz", TIMESTAMPTZ: "timestamp_ltz", NULL: "integer"},
+    **{"TIMESTAMP": "timestamp", TIMESTAMPTZ: "timestamp", "INTEGER": "int", NULL: "int"},
 }
 
 SPARK = Dialect("Spark", _TYPES, with_shared(_FORMS, "double"))

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 NULL, TIMESTAMPTZ = '"NULL"', "TIMESTAMP WITH TIME ZONE"
@@ -100,6 +101,12 @@ class Dialect:
             raise Unsupported(name)
         return self.fill(self.forms[name], type_, *arguments, **known)
 
+    def convert(self, value: Value, type_: str, **known: Any) -> Value:
+        """The engine's own cast, where that cannot fail."""
+        target = self.type(type_)
+        template = "CAST({0} AS {1})" if "(" in target else self.forms["cast"]
+        return self.fill(template, type_, value, target, **known)
+
     def fill(self, template: str, type_: str, *arguments: Value | str, **known: Any) -> Value:
         """An argument that is a plain string is SQL of privsql's own, such as a number or a type."""
         values = [a if isinstance(a, Value) else Value(a, "", weight=len(a)) for a in arguments]
@@ -117,9 +124,18 @@ class Dialect:
         sql = template.format(*texts)
         for name, definition in named:
             sql = self.forms["let"].format(name, definition, sql)
+        sql = sql if _is_closed(template) and not named else f"({sql})"
         sql = self.forms["text"].format(sql) if type_ == "VARCHAR" else sql
         aggregated = any(value.aggregated for value in values)
-        return replace(of_type(f"({sql})", type_), **{"weight": weight, "aggregated": aggregated, **known})
+        return replace(of_type(sql, type_), **{"weight": weight, "aggregated": aggregated, **known})
+
+
+@lru_cache(maxsize=1024)
+def _is_closed(template: str) -> bool:
+    """Whether it needs no brackets as an operand. Spark's parser pays dearly for each pair."""
+    while (flat := re.sub(r"\([^()]*\)", "[]", template)) != template:
+        template = flat
+    return bool(re.fullmatch(r"[\w{}]+(\[\])?|CASE ((?!END).)* END", template, re.S))
 
 
 def holes(count: int, first: int = 0, between: str = ", ") -> str:

@@ -41,6 +41,9 @@ class Postgres:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
+    def in_database(self, name):
+        return Postgres(f"{self.address.rpartition('/')[0]}/{name}")
+
     def load(self, name, rows):
         """From Arrow. Gives the table's name, which is new each time."""
         name, link = fresh(name), postgres.Link(self.address, None)
@@ -71,6 +74,16 @@ class Spark:
     def run(self, statement):
         return [tuple(row) for row in self.session.sql(statement).collect()]
 
+    def in_database(self, name):
+        """An address cannot name one, so the default one is emptied."""
+        for table in self.session.catalog.listTables():
+            self.run(f"DROP {'VIEW' if table.tableType == 'VIEW' else 'TABLE'} {table.name}")
+        return self
+
+    def executors_with_tasks(self):
+        """Each has a folder of blocks, and the driver writes no shuffle."""
+        return {path.parents[1] for path in self.folder.rglob("shuffle_*.index")}
+
     def load(self, name, rows):
         name = fresh(name)
         (self.folder / name).mkdir()
@@ -85,7 +98,7 @@ def free_port():
 
 
 @contextmanager
-def started(engine, master=TWO_EXECUTORS, memory="1g"):
+def started(engine, master=TWO_EXECUTORS, memory="3g"):
     if engine == "postgres":
         with real_postgres() as keywords:
             port = psycopg.conninfo.conninfo_to_dict(keywords)["port"]
@@ -132,13 +145,15 @@ def _spark_command(package, folder, master, memory, port):
         "spark.local.dir": folder,
         "spark.sql.warehouse.dir": f"{folder}/warehouse",
         "spark.sql.shuffle.partitions": 2,
+        "spark.sql.ui.retainedExecutions": 5,
+        "spark.sql.ui.explainMode": "simple",
         "spark.log.level": "ERROR",
     }
     if master == TWO_EXECUTORS:
         # The tests' tables are tiny, so compiling would take longer than running.
         quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
         settings |= {f"spark.{part}.extraJavaOptions": quick for part in ("driver", "executor")}
-        settings |= {"spark.locality.wait": 0, "spark.sql.artifact.isolation.enabled": "false"}
+        settings |= {"spark.locality.wait": 0}
     options = [word for key, value in settings.items() for word in ("--conf", f"{key}={value}")]
     main = "org.apache.spark.sql.connect.service.SparkConnectServer"
     return [package / "bin" / "spark-submit", "--master", master, "--class", main, *options]

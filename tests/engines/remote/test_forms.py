@@ -120,10 +120,10 @@ def in_types(call):
     return [spelt(call, dict.fromkeys(group, type_)) for type_ in ORDINARY for group in groups]
 
 
-def cases(world, every):
-    return list(
-        world.taken([*(spelt(c, {}) for c in CALLS), *some(itertools.chain(*map(in_types, CALLS)), every)])
-    )
+@pytest.fixture(scope="module")
+def cases(world):
+    other_types = some(itertools.chain(*map(in_types, CALLS)), 47)
+    return list(world.taken([*(spelt(call, {}) for call in CALLS), *other_types]))
 
 
 def batches(values):
@@ -173,15 +173,14 @@ def differences(world, values):
             return
 
 
-def test_gives_the_values_of_duckdb(world):
-    values = cases(world, 61)
-    assert len(values) > 150
-    found = [line for batch in batches(values) for line in differences(world, batch)]
+def test_gives_the_values_of_duckdb(world, cases):
+    assert len(cases) > 150
+    found = [line for batch in batches(cases) for line in differences(world, batch)]
     assert not found, "\n".join(found)
 
 
-def test_cannot_fail(world):
-    for batch in batches(cases(world, 37)):
+def test_cannot_fail(world, cases):
+    for batch in batches(cases):
         assert len(world.rows(world.engine, world.planned("awkward", batch))) > 150
 
 

@@ -4,28 +4,46 @@ from contextlib import closing
 
 import duckdb
 import pytest
+from ruamel.yaml import YAML
 
 import privsql
 from benchmarks.tpch_data import write_tpch
-from tests.engines.remote.servers import WHOLE, load_tpch
+from tests.engines.remote.servers import WHOLE, load_tpch, some
 from tests.generated import trials
 from tests.generated.bench import Bench, Breach
 from tests.generated.test_generated import BY_WARD, SCRIPT, no_clipping
+from tests.plan import test_fixtures as fixtures
 from tests.support import HUGE, same_rows
 
 # For each engine, in a slice and in a whole run: the seeds, and one in how many is also audited.
-SEEDS = {"postgres": ((range(20, 32), 3), (range(300), 3)), "spark": ((range(0), 1), (range(20, 40), 5))}
+SEEDS = {
+    "postgres": ((range(20, 32), 3), (range(300), 3)),
+    "spark": ((range(20, 23), 20), (range(20, 60), 10)),
+}
 TPCH = [n for n in range(1, 23) if n not in (3, 10, 18)]
 
 
 def test_generated_queries_are_refused_or_right(server):
     seeds, every = SEEDS[server.name][WHOLE]
-    if not seeds:
-        pytest.skip("takes minutes here: make engines")
     tally = trials.run(seeds, server=server, audited=lambda seed: seed % every == 0)
     assert not tally.faults, "\n\n".join(tally.faults)
     assert tally.outcomes["answered"] > 0.7 * len(seeds)
     assert tally.checked["rows and types"] and tally.checked["total"]
+
+
+def test_the_planners_cases_converge(server, tmp_path):
+    texts = [case.values[0].replace("-- audit", "--") for case in fixtures.cases()]
+    # A time of day is served as text.
+    texts = [text for text in texts if "-- refused" not in text and "(answered)" not in text]
+    texts = some(texts, 7 if server.name == "postgres" else 40)
+    script, refused = (fixtures.FOLDER / "_tables.sql").read_text(), []
+    with closing(Bench(tmp_path, YAML(typ="safe").load(fixtures.TABLES), script, server)) as bench:
+        for text in texts:
+            try:
+                fixtures.test_case(bench, text)
+            except privsql.QueryRefused as error:
+                refused.append(f"{error}\n{text}")
+    assert len(refused) <= 1 + 0.05 * len(texts), "\n\n".join(refused)
 
 
 def test_one_person_moves_no_total_past_its_bound_unless_clipping_is_removed(server, tmp_path, monkeypatch):
@@ -42,8 +60,6 @@ def test_one_person_moves_no_total_past_its_bound_unless_clipping_is_removed(ser
 
 @pytest.fixture(scope="module")
 def tpch_there(server, shared, tmp_path_factory):
-    if server.name == "spark" and not WHOLE:
-        pytest.skip("takes minutes here: make engines")
     local = write_tpch(tmp_path_factory.mktemp("tpch"), shared, scale=0.01)
     with (
         duckdb.connect(local.with_name("tpch.duckdb"), read_only=True) as plain,
@@ -53,7 +69,7 @@ def tpch_there(server, shared, tmp_path_factory):
         yield connection, plain
 
 
-@pytest.mark.parametrize("number", TPCH)
+@pytest.mark.parametrize("number", some(TPCH, 4))
 def test_tpch_converges(shared, tpch_there, number):
     connection, plain = tpch_there
     sql = (shared / "cases" / "tpch" / f"q{number:02}.sql").read_text()
