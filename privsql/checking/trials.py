@@ -25,7 +25,8 @@ def expected_errors(policy: Policy, engine: Engine, name: str, analyst: Analyst)
         role=analyst.role,
     )
     with tempfile.TemporaryDirectory(prefix="check-", dir=policy.state) as state:
-        trial = policy.model_copy(update={"state": Path(state), "budget": None, "analysts": {"trial": trier}})
+        own = {"state": Path(state), "ledger": None, "budget": None, "analysts": {"trial": trier}}
+        trial = policy.model_copy(update=own)
         with closing(Session(trial, engine, "trial")) as session:
             return list(_trials(session, name))
 

@@ -252,6 +252,8 @@ class Expressions:
             return number
         wide = self.cast(number, "HUGEINT") if number.family == "int" else number
         count = int(places[0].constant or 0) if places else 0
+        if count < 0 and number.most >= 1e37:
+            raise Unsupported("rounding a number of 38 digits to tens")
         template = f"round({{0}}, {count})" if name == "round" else self.dialect.forms[f"{name} decimal"]
         most = number.most + 10.0**-count
         return fit(self.dialect, self.dialect.fill(template, type_, wide, most=most), type_)

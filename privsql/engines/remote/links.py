@@ -99,10 +99,14 @@ _REASONS = {
 }
 
 
-def unreachable(engine: str, error: BaseException) -> OperationalError:
+def reason(error: BaseException) -> str:
     """A driver's message may quote any part of the address, so only its kind is passed on."""
-    found = (reason for sign, reason in _REASONS.items() if re.search(sign, str(error)))
+    found = (words for sign, words in _REASONS.items() if re.search(sign, str(error)))
+    return next(found, "the connection failed or was lost")
+
+
+def unreachable(engine: str, error: BaseException) -> OperationalError:
     return OperationalError(
-        f"The {engine} source cannot be reached: {next(found, 'the connection failed or was lost')}. "
+        f"The {engine} source cannot be reached: {reason(error)}. "
         "Try again, or have the steward check the policy's `source`."
     )

@@ -26,11 +26,12 @@ _SETTINGS = """
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD';
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL jit = off;
     SET LOCAL enable_nestloop = off; SET LOCAL temp_buffers = '256MB'; SET LOCAL default_statistics_target = 10"""
+# The schema privsql is a ledger's.
 _TABLES = """
     SELECT c.oid, n.nspname, c.relname, c.relkind, pg_table_is_visible(c.oid)
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND NOT c.relispartition AND c.relpersistence <> 't'
-      AND n.nspname NOT IN ('pg_catalog', 'information_schema') AND has_any_column_privilege(c.oid, 'SELECT')
+      AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'privsql') AND has_any_column_privilege(c.oid, 'SELECT')
     ORDER BY 2, 3"""
 _COLUMNS = """
     SELECT a.attname, CASE WHEN b.typnamespace = 'pg_catalog'::regnamespace THEN b.typname END,
@@ -53,6 +54,13 @@ _PLAIN = {
 _ROW_ID = StoredColumn("VARCHAR", 'concat(tableoid, ctid) COLLATE "C"')
 
 
+def connect(address: str, **defaults: Any) -> psycopg.Connection[Any]:
+    """The driver's error may quote the address, so pass on only its `reason`."""
+    given = psycopg.conninfo.conninfo_to_dict(address)
+    options: dict[str, Any] = {**_DEFAULTS, **defaults, **given, "client_encoding": "UTF8"}
+    return psycopg.connect(autocommit=True, **options)
+
+
 class Link:
     dialect = POSTGRES
 
@@ -63,9 +71,7 @@ class Link:
     def _connected(self) -> Iterator[psycopg.Connection[Any]]:
         """A connection each time: threads need no lock, and a restarted server needs no care."""
         try:
-            given = psycopg.conninfo.conninfo_to_dict(self._address)
-            options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
-            connection = psycopg.connect(autocommit=True, **options)
+            connection = connect(self._address)
         except (psycopg.Error, UnicodeError) as error:
             raise unreachable("PostgreSQL", error) from None
         with closing(connection), _errors(connection):

@@ -53,6 +53,8 @@ _FORMS = {
     # Numbers
     "divide integers": "{0} / nullif({1}, 0)",
     "divide decimals": "div({0}, nullif({1}, 0))",
+    "- decimal": "-({0})",
+    "abs decimal": "abs({0})",
     "trunc decimal": "trunc({0})",
     "saturate": f"CASE WHEN abs({{0}}) > {{1}} THEN {{0}} * {INFINITY} ELSE {{0}} END",
     "* of floats": _by_size(" + ".join(_LN), _SIGN, "{0} * {1}"),

@@ -143,7 +143,7 @@ def arithmetic(dialect: Dialect, operator: str, arguments: Sequence[Value], type
     narrow = max(most, *sizes) * _SLACK < 2**63 and family(type_) == "int"
     operands = [_widened(dialect, value, narrow) for value in arguments]
     if len(operands) == 1:
-        template = f"{operator}({{0}})"
+        template = f"{operator}({{0}})" if narrow else dialect.forms[f"{operator} decimal"]
     elif operator == "//":
         template = dialect.forms["divide integers" if narrow else "divide decimals"]
     else:

@@ -64,6 +64,9 @@ _FORMS = {
     # Numbers
     "divide integers": "{0} div {1}",
     "divide decimals": "({0} - mod({0}, {1})) / {1}",
+    # Spark's own minus and abs round to 34 digits, and then fail if that carries over.
+    "- decimal": "0BD - {0}",
+    "abs decimal": "greatest({0}, 0BD - {0})",
     "trunc decimal": "CASE WHEN {0} < 0 THEN ceil({0}) ELSE floor({0}) END",
     "% of floats": "mod({0}, {1})",
     "exp": "exp({0})",

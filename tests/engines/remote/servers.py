@@ -14,6 +14,7 @@ from pathlib import Path
 
 import duckdb
 import psycopg
+import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
@@ -87,6 +88,10 @@ class Spark:
     def load(self, name, rows):
         name = fresh(name)
         (self.folder / name).mkdir()
+        # Spark has no time of day.
+        rows = rows.cast(
+            pa.schema(f.with_type(pa.string()) if pa.types.is_time(f.type) else f for f in rows.schema)
+        )
         pq.write_table(rows, self.folder / name / "part.parquet", row_group_size=500_000)
         self.run(f"CREATE TABLE {name} USING parquet LOCATION '{self.folder / name}'")
         return name

@@ -134,7 +134,7 @@ def test_init_check_and_query(server, tmp_path):
     name = fresh("shop")
     server.run(f"CREATE DATABASE {name}")
     there = server.in_database(name)
-    rows = "SELECT n % 900 AS customer_id, n % 50 AS amount, 'p' || n || '@example.org' AS contact FROM range(3000) t(n)"
+    rows = "SELECT n % 900 AS customer_id, n % 50 AS amount, n || '@example.org' AS contact FROM range(3000) t(n)"
     table = there.load("orders", duckdb.sql(rows).to_arrow_table())
 
     def run(*words):

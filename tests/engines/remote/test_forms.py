@@ -20,7 +20,7 @@ from privsql.policy import load_policy
 from privsql.sql.check import check_query
 from privsql.sql.parse import parse
 from tests.engines.remote.servers import WHOLE, some
-from tests.plan.test_functions import COLUMNS, ENTRIES, PLACEHOLDER, VALUES, spelt
+from tests.plan.test_functions import ENTRIES, PLACEHOLDER, USUAL, VALUES
 from tests.support import write_policy
 
 ORDINARY = {
@@ -30,6 +30,7 @@ ORDINARY = {
     "BIGINT": ["1", "2", "-7", "70000"],
     "DECIMAL(18,3)": ["1.5", "2", "0", "-2.5", "0.001", "-12.345"],
     "DECIMAL(38,30)": ["1.5", "-2"],
+    "DECIMAL(38,0)": ["3", "-20"],
     "FLOAT": ["1.5", "2", "-0.25"],
     "DOUBLE": ["0.25", "7.5", "0", "-1", "-2.5", "8", "1000"],
     "VARCHAR": ["12", " aab,Éx ", "", "\\", "a%_b", "Straße ΟΔΟΣ", "x'${y}\"😀", "a", " -2.5e1"],
@@ -38,10 +39,11 @@ ORDINARY = {
     "TIMESTAMPTZ": ["2020-03-29 02:30:01", "1969-07-20"],
 }
 AWKWARD = {type_: [*VALUES.get(type_, values)] for type_, values in ORDINARY.items()}
+AWKWARD["DECIMAL(38,0)"] += ["9" * 38, "-" + "9" * 38]
 AWKWARD["DOUBLE"] += ["1e-200"]
 AWKWARD["DATE"] += ["294000-01-01", "4600-01-01 (BC)", "0001-01-01", "99999-12-31"]
 AWKWARD["TIMESTAMP"] += ["294000-01-01", "4600-01-01 (BC)", "0001-01-01", "99999-12-31 23:59:59"]
-COLUMNS["SMALLINT"] = "smallint"
+COLUMNS = {type_: re.sub(r"\W", "", type_).lower() for type_ in ORDINARY}
 UNITS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
 MORE = [
     *(f"date_trunc('{unit}', ts); date_diff('{unit}', d, ts); date_part('{unit}', ts)" for unit in UNITS),
@@ -111,6 +113,14 @@ def _pairs(values):
 def world(tmp_path_factory, server):
     with closing(World(tmp_path_factory.mktemp("forms"), server)) as opened:
         yield opened
+
+
+def spelt(call, types):
+    """The first placeholder reads one column of its type, and the others its twin."""
+    places = itertools.chain([0], itertools.repeat(1))
+    return PLACEHOLDER.sub(
+        lambda m: f"{COLUMNS[(USUAL | types)[m[1]]]}_{next(places)}" if m[1] else m[0], call
+    )
 
 
 def in_types(call):
