@@ -9,8 +9,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("__main__", "cli sqlalchemy", "__init__", "proxy dbapi checking", "display"),
     *("steward drafting", "assess"),
-    *("gateway", "catalog settings results"),
-    *("views temporal", "perturb", "release", "plan budget", "sql"),
+    *("gateway", "statements", "catalog settings results"),
+    *("views temporal", "perturb", "release", "plan budget", "sql state"),
     *("engines", "policy", "errors privsql_udfs"),
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

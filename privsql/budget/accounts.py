@@ -1,6 +1,5 @@
 """Where one budget stands: its running totals, its balance, and why it refuses a query."""
 
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
@@ -9,6 +8,7 @@ from fractions import Fraction
 from privsql.budget import composition
 from privsql.budget.composition import Cost, Rule, Totals
 from privsql.policy.model import Budget
+from privsql.state import Database
 
 _BIGINT_MAX = 2**63 - 1
 
@@ -35,11 +35,11 @@ def account_name(analyst: str | None) -> str:
     return "shared" if analyst is None else f"analyst {analyst}"
 
 
-def charge(db: sqlite3.Connection, analyst: str | None, entry: int) -> None:
+def charge(db: Database, analyst: str | None, entry: int) -> None:
     db.execute("INSERT INTO charges VALUES (?, ?)", (account_name(analyst), entry))
 
 
-def read(db: sqlite3.Connection, analyst: str | None, budget: Budget) -> Account:
+def read(db: Database, analyst: str | None, budget: Budget) -> Account:
     """Add the charges since the cached totals, and cache the result.
 
     An edited budget has another order, so its totals start again from the first charge. Charges are only
@@ -61,7 +61,8 @@ def read(db: sqlite3.Connection, analyst: str | None, budget: Budget) -> Account
         through = max(through, last)
     if later:
         db.execute(
-            "INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (account, excess) DO UPDATE SET "
+            "through = excluded.through, epsilon = excluded.epsilon, delta = excluded.delta, renyi = excluded.renyi",
             (name, rule.excess, through, str(totals.epsilon), str(totals.delta), str(totals.renyi)),
         )
     return Account(analyst, rule, totals)

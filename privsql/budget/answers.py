@@ -1,13 +1,13 @@
 """Stored answers, and who has paid for which. None is ever changed or removed."""
 
 import json
-import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from privsql.errors import OperationalError
+from privsql.state import Database
 
 
 @dataclass(frozen=True)
@@ -18,32 +18,36 @@ class Answer:
     notices: tuple[str, ...] = ()
 
 
-def paid_for(db: sqlite3.Connection, analyst: str, key: str) -> int | None:
+def paid_for(db: Database, analyst: str, key: str) -> int | None:
     """The latest answer under this key that the analyst has paid for."""
     row = db.execute("SELECT answer FROM paid WHERE analyst = ? AND key = ?", (analyst, key)).fetchone()
     return row[0] if row else None
 
 
-def first_draw(db: sqlite3.Connection, key: str) -> int | None:
+def first_draw(db: Database, key: str) -> int | None:
     """First by when it was stored, not charged, so that a slow query cannot change which one that is."""
     row = db.execute("SELECT id FROM answers WHERE key = ? ORDER BY id LIMIT 1", (key,)).fetchone()
     return row[0] if row else None
 
 
-def grant(db: sqlite3.Connection, analyst: str, key: str, number: int) -> None:
-    db.execute("INSERT OR REPLACE INTO paid VALUES (?, ?, ?)", (analyst, key, number))
+def grant(db: Database, analyst: str, key: str, number: int) -> None:
+    db.execute(
+        "INSERT INTO paid VALUES (?, ?, ?) ON CONFLICT (analyst, key) DO UPDATE SET answer = excluded.answer",
+        (analyst, key, number),
+    )
 
 
-def save(db: sqlite3.Connection, key: str, entry: int, answer: Answer) -> int:
+def save(db: Database, key: str, entry: int, answer: Answer) -> int:
     number: int = db.execute(
-        "INSERT INTO answers VALUES (NULL, ?, ?, ?) RETURNING id", (key, entry, json.dumps(answer.notices))
+        "INSERT INTO answers (key, entry, notices) VALUES (?, ?, ?) RETURNING id",
+        (key, entry, json.dumps(answer.notices)),
     ).fetchone()[0]
     rows = ((number, name, _serialize(table)) for name, table in answer.tables.items())
-    db.executemany("INSERT INTO releases VALUES (?, ?, ?)", rows)
+    db.executemany("INSERT INTO releases (answer, name, arrow) VALUES (?, ?, ?)", rows)
     return number
 
 
-def load(db: sqlite3.Connection, number: int) -> Answer:
+def load(db: Database, number: int) -> Answer:
     (notices,) = db.execute("SELECT notices FROM answers WHERE id = ?", (number,)).fetchone()
     rows = db.execute(
         "SELECT name, arrow FROM releases WHERE answer = ? ORDER BY rowid", (number,)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 
-from privsql.budget import accounts, answers, composition, database, periods
+from privsql.budget import accounts, answers, composition, periods
 from privsql.budget.accounts import Account, Balance
 from privsql.budget.answers import Answer
 from privsql.budget.composition import Cost
 from privsql.budget.periods import Periods, Series
 from privsql.errors import BudgetExceeded, InternalError, OperationalError, ProgrammingError
 from privsql.policy.model import Budget, Policy
+from privsql.state import LEDGER, open_part
 
 FAILURES_TO_SUSPEND = 3
 # A refused statement may be of any size, and costs its sender nothing.
@@ -50,7 +51,7 @@ class Ledger:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._db = database.connect(policy.state / "ledger.sqlite")
+        self._db = open_part(policy, LEDGER)
         self._caught_up: set[str] = set()
 
     def admit(
@@ -67,10 +68,10 @@ class Ledger:
         free = reuse and self.peek(analyst, key)
         if not free and analyst not in self._caught_up:
             # After a budget is edited this reads the whole history, which must not happen under the lock.
-            with database.reporting():
+            with self._db.reporting():
                 self._accounts(analyst)
             self._caught_up.add(analyst)
-        with database.transaction(self._db, durable=not free):
+        with self._db.transaction(durable=not free):
             if self.suspended(analyst):
                 raise OperationalError(
                     f"{analyst} is suspended, because {FAILURES_TO_SUSPEND} queries failed while reading "
@@ -93,29 +94,31 @@ class Ledger:
         """Keep a fresh answer. Losing it would cost a second charge and no privacy, so it is not synced."""
         if admission.stored is not None:
             raise InternalError("A new answer was drawn for a query that had paid only for a stored one.")
-        with database.transaction(self._db, durable=False):
+        with self._db.transaction(durable=False):
             number = answers.save(self._db, admission.key, admission.entry, answer)
             answers.grant(self._db, admission.analyst, admission.key, number)
 
     def fail(self, admission: Admission, cause: str) -> None:
         """The private stage failed. That can itself tell of the data, so the charge stands."""
         analyst = admission.analyst
-        with database.transaction(self._db, durable=True):
+        with self._db.transaction(durable=True):
             (sql,) = self._db.execute("SELECT sql FROM log WHERE id = ?", (admission.entry,)).fetchone()
             self._record("failed", analyst, sql, cause)
             already = self.suspended(analyst)
-            self._db.execute("INSERT OR IGNORE INTO failures VALUES (?, ?)", (analyst, admission.entry))
+            self._db.execute(
+                "INSERT INTO failures VALUES (?, ?) ON CONFLICT DO NOTHING", (analyst, admission.entry)
+            )
             if self.suspended(analyst) and not already:
                 self._record("suspended", analyst, detail=f"{FAILURES_TO_SUSPEND} queries failed")
 
     def peek(self, analyst: str, key: str) -> bool:
         """Whether this analyst has already paid for an answer under the key."""
-        with database.reporting():
+        with self._db.reporting():
             return answers.paid_for(self._db, analyst, key) is not None
 
     def balance(self, analyst: str, cost: Cost) -> Balance:
         """`queries_left` counts fresh queries at this cost, within the shared cap too."""
-        with database.reporting():
+        with self._db.reporting():
             return accounts.balance(self._accounts(analyst), composition.checked(cost))
 
     def shared_balance(self) -> Balance | None:
@@ -123,34 +126,34 @@ class Ledger:
         if self._policy.budget is None:
             return None
         epsilon = max((a.query_epsilon for a in self._policy.analysts.values()), default=Fraction(1))
-        with database.reporting():
+        with self._db.reporting():
             return accounts.balance([accounts.read(self._db, None, self._policy.budget)], Cost(epsilon))
 
     def series(self, tables: Iterable[str], analyst: str | None) -> list[Series]:
         """The periods of those of the tables that have `time`. With no analyst, those of any shared cap."""
-        with database.reporting():
+        with self._db.reporting():
             return [
                 found for name in tables if (found := periods.read(self._db, self._policy, name, analyst))
             ]
 
     def is_verified(self, version: str) -> bool:
-        with database.reporting():
+        with self._db.reporting():
             return bool(self._db.execute("SELECT 1 FROM verified WHERE version = ?", (version,)).fetchone())
 
     def set_verified(self, version: str) -> None:
-        with database.transaction(self._db, durable=False):
+        with self._db.transaction(durable=False):
             self._db.execute("INSERT INTO verified VALUES (?) ON CONFLICT DO NOTHING", (version,))
 
     def note(
         self, event: str, *, analyst: str | None = None, sql: str | None = None, detail: str = ""
     ) -> None:
         """Log an event that costs nothing. The steward's own are rare and weighty, so those are synced."""
-        with database.transaction(self._db, durable=analyst is None):
+        with self._db.transaction(durable=analyst is None):
             self._record(event, analyst, sql and sql[:LOGGED_CHARACTERS], detail[:LOGGED_CHARACTERS])
 
     def log(self) -> list[Entry]:
         """Every entry, oldest first."""
-        with database.reporting():
+        with self._db.reporting():
             rows = self._db.execute(
                 "SELECT time, analyst, event, epsilon, delta, sql, detail FROM log ORDER BY id"
             )
@@ -162,14 +165,14 @@ class Ledger:
             ]
 
     def suspended(self, analyst: str) -> bool:
-        with database.reporting():
+        with self._db.reporting():
             row = self._db.execute("SELECT count(*) FROM failures WHERE analyst = ?", (analyst,)).fetchone()
         return bool(row[0] >= FAILURES_TO_SUSPEND)
 
     def resume(self, analyst: str) -> None:
         """Lift a suspension, and count the analyst's failures from zero again."""
         self._budget(analyst)
-        with database.transaction(self._db, durable=True):
+        with self._db.transaction(durable=True):
             if self._db.execute("DELETE FROM failures WHERE analyst = ?", (analyst,)).rowcount:
                 self._record("resumed", analyst)
 
@@ -217,10 +220,14 @@ class Ledger:
     ) -> int:
         time = datetime.now(UTC).isoformat()
         row = (time, analyst, event, str(cost.epsilon), str(cost.delta), sql, detail)
-        # SQLite takes only valid UTF-8, and an analyst's text may hold half a surrogate pair.
-        storable = [text and text.encode(errors="backslashreplace").decode() for text in row]
+        # An analyst's text may hold half a surrogate pair, which is not UTF-8, or a NUL, which PostgreSQL refuses.
+        storable = [
+            text and text.encode(errors="backslashreplace").decode().replace("\0", r"\x00") for text in row
+        ]
         entry: int = self._db.execute(
-            "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", storable
+            "INSERT INTO log (time, analyst, event, epsilon, delta, sql, detail) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            storable,
         ).fetchone()[0]
         return entry
 

@@ -1,6 +1,5 @@
 """The second ledger: what each period of a table with `time` has been charged, and the cap on its leakage."""
 
-import sqlite3
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from privsql.budget.leakage import Chain
 from privsql.errors import BudgetExceeded
 from privsql.policy.model import MIN_EPSILON, Policy
 from privsql.policy.time import Time
+from privsql.state import Database
 
 CELLS_MOVED = 2
 """A change of state takes a person out of one count and puts them in another."""
@@ -61,7 +61,7 @@ def cap_of(policy: Policy, time: Time, analyst: str | None) -> Fraction | None:
     return time.leakage if all(budget.epsilon for budget in budgets) else Fraction(0)
 
 
-def read(db: sqlite3.Connection, policy: Policy, table: str, analyst: str | None) -> Series | None:
+def read(db: Database, policy: Policy, table: str, analyst: str | None) -> Series | None:
     """The whole history, under today's policy. None where there is no cap.
 
     Charges are kept by their days, so after an edit of `period` each counts in full in every period that it
@@ -86,7 +86,7 @@ def read(db: sqlite3.Connection, policy: Policy, table: str, analyst: str | None
 
 
 def charge(
-    db: sqlite3.Connection,
+    db: Database,
     policy: Policy,
     analyst: str | None,
     entry: int,

@@ -39,15 +39,25 @@ def budget(
     resume: Annotated[
         str | None, typer.Option(metavar="NAME", help="Lift this analyst's suspension.")
     ] = None,
+    move: Annotated[
+        bool, typer.Option("--move", help="Move the ledger, logins and views to the policy's `ledger`.")
+    ] = False,
     format_: FormatOption = Format.table,
 ) -> None:
     """Show who has spent what, and on which queries."""
+    from privsql import state
     from privsql.budget import Ledger
     from privsql.gateway import check_analyst
     from privsql.policy import load_policy
 
     loaded = load_policy(policy)
+    moved = ", ".join(state.move(loaded)) if move else ""
     with closing(Ledger(loaded)) as ledger:
+        if moved:
+            ledger.note("moved", detail=moved)
+            say(f"Moved to PostgreSQL: {moved}. Send SIGHUP to a server that is running.")
+        elif move:
+            say("The state folder holds nothing that PostgreSQL lacks, so nothing has moved.")
         if resume is not None:
             check_analyst(loaded, resume)
             if ledger.suspended(resume):

@@ -22,16 +22,19 @@ def password(
     from privsql.proxy.passwords import remove_password, set_password
 
     loaded = load_policy(policy)
-    if remove and remove_password(loaded, name):
-        event, outcome = "login removed", f"{name} can no longer log in. SIGHUP ends their open connections."
-    else:
-        check_analyst(loaded, name)
-        if remove:
-            say(f"{name} has no password, so nothing has changed.")
-            return
-        set_password(loaded, name, _read())
-        event, outcome = "password set", f"{name} can now log in with this password."
     with closing(Ledger(loaded)) as ledger:
+        if remove and remove_password(loaded, name):
+            event, outcome = (
+                "login removed",
+                f"{name} can no longer log in. SIGHUP ends their open connections.",
+            )
+        else:
+            check_analyst(loaded, name)
+            if remove:
+                say(f"{name} has no password, so nothing has changed.")
+                return
+            set_password(loaded, name, _read())
+            event, outcome = "password set", f"{name} can now log in with this password."
         ledger.note(event, detail=name)
     say(outcome)
 

@@ -17,6 +17,7 @@ from privsql.policy.model import Policy
 from privsql.policy.rules import broken_rules
 from privsql.policy.scalars import show
 
+_PLACES = ("source", "ledger", "file", "hierarchy")
 _EXAMPLES = {
     "version": "version: 1",
     "state": "state: policy.privsql (the folder for the ledger, stored answers and views)",
@@ -71,24 +72,31 @@ def _prepare(data: dict[str, Any], at: KeyPath, origin: Origin) -> Iterator[Faul
             yield here, "this has no value. Give it one, or remove the key."
         elif item is None and model is None and at[-1] == "columns":
             data[key] = {}
-        elif (
-            field and isinstance(item, str) and (key in ("source", "file", "hierarchy") or here == ("state",))
-        ):
+        elif field and isinstance(item, str) and (key in _PLACES or here == ("state",)):
             try:
-                data[key] = _absolute(item, origin.path.absolute().parent, is_source=key == "source")
+                data[key] = _place(key, _expanded(item), origin.path.absolute().parent)
             except ValueError as error:
                 yield here, str(error)
 
 
-def _absolute(spelling: str, folder: Path, *, is_source: bool) -> str:
+def _expanded(spelling: str) -> str:
     def variable(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             raise ValueError(
-                f"the environment variable {match[1]} is not set. Set it, or write the path here."
+                f"the environment variable {match[1]} is not set. Set it, or write its value here."
             )
         return os.environ[match[1]]
 
-    path = re.sub(r"\$\{([^}]*)\}", variable, spelling)
+    return re.sub(r"\$\{([^}]*)\}", variable, spelling)
+
+
+def _place(key: str, path: str, folder: Path) -> str:
+    """An address as it is, or an absolute path."""
+    is_source = key == "source"
+    if key == "ledger":
+        if not path.startswith(("postgresql://", "postgres://")):
+            raise ValueError("expected postgresql://... Without this key, the ledger is a file in `state`.")
+        return path
     if is_source and is_address(path):
         return path
     # Only the scheme is quoted, since the rest of an address may hold a password.

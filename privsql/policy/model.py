@@ -152,6 +152,7 @@ class Policy(Model):
     source: Text | None = Field(None, repr=False)  # it may hold a password
     refresh: Literal["hour", "day", "week", "month", "never"] = "day"
     state: Path
+    ledger: Text | None = Field(None, repr=False)  # so may this
     budget: Budget | None = None
     analysts: dict[str, Analyst] = Field(default_factory=dict)
     tables: dict[str, Table]

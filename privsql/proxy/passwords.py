@@ -1,17 +1,14 @@
-"""Logins: a SCRAM verifier for each analyst, in the state folder. No password is stored."""
+"""Logins: a SCRAM verifier for each analyst. No password is stored."""
 
 import hmac
 import secrets
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 
 from scramp import ScramException, ScramMechanism
 
-from privsql.errors import OperationalError, ProgrammingError
+from privsql.errors import ProgrammingError
 from privsql.policy import Policy
+from privsql.state import LOGINS, borrow
 
-FORMAT = 1
 MECHANISM = "SCRAM-SHA-256"
 MIN_LENGTH = 8
 _ITERATIONS = 4096
@@ -30,19 +27,20 @@ def set_password(policy: Policy, analyst: str, password: str) -> None:
         )
     except (ScramException, UnicodeError):
         raise ProgrammingError("A password cannot hold control or unassigned characters.") from None
-    with _logins(policy) as db:
-        db.execute("INSERT OR REPLACE INTO logins VALUES (?, ?, ?, ?, ?)", (analyst, *verifier))
+    with borrow(policy, LOGINS) as db, db.transaction(durable=True):
+        db.execute("DELETE FROM logins WHERE analyst = ?", (analyst,))
+        db.execute("INSERT INTO logins VALUES (?, ?, ?, ?, ?)", (analyst, *verifier))
 
 
 def remove_password(policy: Policy, analyst: str) -> bool:
     """Whether there was one."""
-    with _logins(policy) as db:
+    with borrow(policy, LOGINS) as db, db.transaction(durable=True):
         return bool(db.execute("DELETE FROM logins WHERE analyst = ?", (analyst,)).rowcount)
 
 
 def verifiers(policy: Policy) -> dict[str, Verifier]:
     """Of the analysts who can log in."""
-    with _logins(policy) as db:
+    with borrow(policy, LOGINS) as db:
         rows = db.execute("SELECT * FROM logins").fetchall()
     return {
         name: (salt, key, other, count) for name, salt, key, other, count in rows if name in policy.analysts
@@ -51,36 +49,12 @@ def verifiers(policy: Policy) -> dict[str, Verifier]:
 
 def verifier_for(policy: Policy, name: str) -> Verifier:
     """A name that cannot log in gets one that no password matches, with a salt as steady as a real one."""
-    with _logins(policy) as db:
-        (secret,) = db.execute("SELECT secret FROM decoy").fetchone()
-    salt = hmac.digest(secret, name.encode(), "sha256")[:_SALT_BYTES]
+    with borrow(policy, LOGINS) as db:
+        while not (secret := db.execute("SELECT secret FROM decoy ORDER BY secret").fetchone()):
+            with db.transaction(durable=True):
+                db.execute(
+                    "INSERT INTO decoy SELECT ? WHERE NOT EXISTS (SELECT 1 FROM decoy)",
+                    [secrets.token_bytes(32)],
+                )
+    salt = hmac.digest(secret[0], name.encode(), "sha256")[:_SALT_BYTES]
     return verifiers(policy).get(name, (salt, secrets.token_bytes(32), secrets.token_bytes(32), _ITERATIONS))
-
-
-@contextmanager
-def _logins(policy: Policy) -> Iterator[sqlite3.Connection]:
-    path = policy.state / "logins.sqlite"
-    try:
-        policy.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not path.exists():
-            path.touch(0o600)
-        with closing(sqlite3.connect(path, isolation_level=None)) as db, db:
-            ((found,),) = db.execute("PRAGMA user_version")
-            if found > FORMAT:
-                raise OperationalError(
-                    f"{path} has format {found}, and this privsql reads format {FORMAT}. Upgrade privsql."
-                )
-            if not found:
-                db.execute("BEGIN IMMEDIATE")
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS logins (analyst PRIMARY KEY, salt, stored, server, iterations)"
-                )
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS decoy AS SELECT ? AS secret", [secrets.token_bytes(32)]
-                )
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-            yield db
-    except (OSError, sqlite3.Error) as error:
-        raise OperationalError(
-            f"{path} cannot be used: {error}. If it is damaged, remove it and set the passwords again."
-        ) from None

@@ -146,7 +146,7 @@ class _Server:
     async def _reload(self) -> None:
         try:
             policy, tls = load_policy(self._path), self._load_tls()
-            logins = passwords.verifiers(policy)
+            logins = await asyncio.to_thread(passwords.verifiers, policy)
         except Error as error:  # these quote the steward's own files, and no data
             log("reload_refused", cause=str(error))
             return
@@ -234,11 +234,13 @@ class _Server:
     async def _authenticate(
         self, wire: Wire, tls: login.Tls | None, address: str, user: str
     ) -> passwords.Verifier:
-        verifier = passwords.verifier_for(self._pool.policy, user)
+        # In threads, since a ledger in PostgreSQL may be slow to answer.
+        verifier = await asyncio.to_thread(passwords.verifier_for, self._pool.policy, user)
         last_word = await login.check_password(wire, verifier, tls)
         await self._throttle.wait(address, user, right=last_word is not None)
         # The login may have been removed in the meantime.
-        if passwords.verifiers(self._pool.policy).get(user) != verifier or last_word is None:
+        logins = await asyncio.to_thread(passwords.verifiers, self._pool.policy)
+        if logins.get(user) != verifier or last_word is None:
             # A name that is nobody's may be a password typed in the wrong box.
             log("login_failed", analyst=user if user in self._pool.policy.analysts else None, address=address)
             raise Fatal("28P01", f'password authentication failed for user "{user}"')

@@ -79,14 +79,14 @@ def publish_views(
     """Publish one table, or all of them. After an error nothing has changed."""
     names = view_names(policy, table)
     while True:  # the loser of a race starts again, and finds the winner's copies
-        stored = {name: store.list_copies(policy.state, name) for name in names}
+        stored = {name: store.list_copies(policy, name) for name in names}
         changes = {}
         with suppress(store.Superseded):
             for name, copies in stored.items():
                 if added := _missing(policy, engine, name, [] if replace else copies, progress):
                     changes[name] = store.Change(None if replace else copies, added)
             if changes:
-                store.commit(policy.state, changes)
+                store.commit(policy, changes)
             return [
                 line for name in stored for line in _report(policy, name, stored[name], changes.get(name))
             ]
@@ -135,7 +135,7 @@ def _perturbed(
                 f"a copy with epsilon = {last.epsilon:g} is published, and one with {wanted[0]:g} cannot be "
                 f"made from it. Use an epsilon that is published, or {_REPLACE['perturb']}",
             )
-        finer = last.epsilon, store.read_rows(policy.state, last)
+        finer = last.epsilon, store.read_rows(policy, last)
     nothing = dict.fromkeys(("classes", "loss", "suppressed_rows", "suppressed_people"), 0)
     for epsilon, rows in zip(
         wanted, perturbed_copies(policy, engine, table, wanted, finer, progress), strict=True
@@ -158,7 +158,7 @@ def _anonymized(
         last = kept[-1]
         _check_derivable(policy, table, last, wanted[0])
         stage = Stage(
-            rows=store.read_rows(policy.state, last),
+            rows=store.read_rows(policy, last),
             persons=None,
             people=last.people,
             suppressed_rows=last.suppressed_rows,

@@ -26,7 +26,7 @@ def open_view(policy: Policy, table: str, role: str | None) -> View:
     while True:  # a replacement may come between the two reads
         copy = _current(policy, table, role)
         with suppress(store.Superseded):
-            release, transformed = store.read_parts(policy.state, copy)
+            release, transformed = store.read_parts(policy, copy)
             entry = policy.tables[table]
             rows = readable(entry, copy, release)
             shown = {
@@ -51,7 +51,7 @@ def _current(policy: Policy, table: str, role: str | None) -> store.Copy:
     entry = policy.visible_to(role).get(table)
     if entry is None or not entry.is_view:
         raise ProgrammingError(f"There is no published table named {table}. SHOW TABLES lists the tables.")
-    copies = store.list_copies(policy.state, table)
+    copies = store.list_copies(policy, table)
     if not copies:
         raise OperationalError(f"{table} is not published yet. The steward must run `privsql publish`.")
     if copies[0].fingerprint != fingerprint(policy, table):

@@ -1,30 +1,14 @@
-"""The stored copies: one SQLite file, so that a whole publication appears at once or not at all."""
+"""The stored copies, which all machines that share a ledger share too. A publication appears at once or not at all."""
 
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
-from pathlib import Path
 
 import pyarrow as pa
 
 from privsql.errors import OperationalError
+from privsql.policy.model import Policy
+from privsql.state import VIEWS, Database, borrow
 
-FORMAT = 1
-FILE = "views.sqlite"
-_WAIT_SECONDS = 120
-
-# The rows lie apart, so that listing copies is cheap, and in parts, since SQLite caps a value's size.
-_SCHEMA = (
-    """CREATE TABLE copies (
-        name TEXT, version TEXT PRIMARY KEY, fingerprint TEXT, types TEXT, k INTEGER, l INTEGER,
-        rows INTEGER, classes INTEGER, loss REAL, people INTEGER, suppressed_rows INTEGER,
-        suppressed_people INTEGER, epsilon REAL, UNIQUE (name, k, epsilon))""",
-    """CREATE TABLE parts (
-        version TEXT REFERENCES copies ON DELETE CASCADE, part INTEGER, bytes BLOB,
-        PRIMARY KEY (version, part))""",
-    f"PRAGMA user_version = {FORMAT}",
-)
 _PART_BYTES = 1 << 24
 _TRANSFORMED = "__transformed_"
 
@@ -63,10 +47,10 @@ class Change:
     added: Sequence[tuple[Copy, pa.Table]]
 
 
-def list_copies(state: Path, table: str) -> list[Copy]:
+def list_copies(policy: Policy, table: str) -> list[Copy]:
     """The table's copies, finest first."""
-    with _open(state) as db:
-        return _list(db, table) if db else []
+    with borrow(policy, VIEWS) as db:
+        return _list(db, table)
 
 
 def beside(rows: pa.Table, transformed: Mapping[str, pa.ChunkedArray]) -> pa.Table:
@@ -76,27 +60,33 @@ def beside(rows: pa.Table, transformed: Mapping[str, pa.ChunkedArray]) -> pa.Tab
     return rows
 
 
-def read_rows(state: Path, copy: Copy) -> pa.Table:
+def read_rows(policy: Policy, copy: Copy) -> pa.Table:
     """The release, before any transform."""
-    return read_parts(state, copy)[0]
+    return read_parts(policy, copy)[0]
 
 
-def read_parts(state: Path, copy: Copy) -> tuple[pa.Table, dict[str, pa.ChunkedArray]]:
+def read_parts(policy: Policy, copy: Copy) -> tuple[pa.Table, dict[str, pa.ChunkedArray]]:
     """The release, and the transformed columns."""
-    with _open(state) as db:
-        if not db or not db.execute("SELECT 1 FROM copies WHERE version = ?", [copy.version]).fetchone():
-            raise Superseded
-        parts = db.execute("SELECT bytes FROM parts WHERE version = ? ORDER BY part", [copy.version])
-        rows = pa.ipc.open_stream(b"".join(part for (part,) in parts)).read_all()
+    # One statement, so that no replacement can come between the copy and its parts.
+    query = "SELECT bytes FROM copies LEFT JOIN parts USING (version) WHERE version = ? ORDER BY part"
+    with borrow(policy, VIEWS) as db:
+        parts = db.execute(query, [copy.version]).fetchall()
+    if not parts:
+        raise Superseded
+    try:
+        rows = pa.ipc.open_stream(b"".join(part or b"" for (part,) in parts)).read_all()
+    except (pa.ArrowException, OSError) as error:
+        raise OperationalError(
+            "A published view is damaged. The steward must restore the views from a backup."
+        ) from error
     extra = [name for name in rows.column_names if name.startswith(_TRANSFORMED)]
     return rows.drop_columns(extra), {name.removeprefix(_TRANSFORMED): rows[name] for name in extra}
 
 
-def commit(state: Path, changes: Mapping[str, Change]) -> None:
+def commit(policy: Policy, changes: Mapping[str, Change]) -> None:
     """Store every change, or none."""
     packed = {copy.version: _pack(rows) for change in changes.values() for copy, rows in change.added}
-    with _open(state, write=True) as db:
-        assert db
+    with borrow(policy, VIEWS) as db, db.transaction(durable=True):
         if any(c.basis is not None and c.basis != _list(db, table) for table, c in changes.items()):
             raise Superseded
         for table, change in changes.items():
@@ -113,7 +103,7 @@ def commit(state: Path, changes: Mapping[str, Change]) -> None:
                     )
 
 
-def _list(db: sqlite3.Connection, table: str) -> list[Copy]:
+def _list(db: Database, table: str) -> list[Copy]:
     found = db.execute("SELECT * FROM copies WHERE name = ? ORDER BY k, epsilon DESC", [table])
     return [Copy(*row[1:]) for row in found]
 
@@ -123,38 +113,3 @@ def _pack(rows: pa.Table) -> memoryview:
     with pa.ipc.new_stream(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(rows)
     return memoryview(sink.getvalue())
-
-
-@contextmanager
-def _open(state: Path, *, write: bool = False) -> Iterator[sqlite3.Connection | None]:
-    """One transaction. A reader gets None where nothing was ever stored."""
-    path = state / FILE
-    try:
-        if not path.exists():
-            if not write:
-                yield None
-                return
-            state.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.touch(mode=0o600)  # SQLite gives its journal the same mode
-        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as db, db:
-            if write:
-                # A replaced copy must not linger in free pages, to be intersected with its successor.
-                db.executescript("PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            (found,) = db.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise OperationalError(
-                    f"The published views have format {found}, and this privsql reads format {FORMAT}. "
-                    "Upgrade privsql."
-                )
-            if write and not found:
-                for statement in _SCHEMA:
-                    db.execute(statement)
-            yield db if write or found else None
-    except (OSError, sqlite3.Error, pa.ArrowException) as error:
-        # Analysts read this too, so it names no path.
-        cause = getattr(error, "strerror", None) or error
-        raise OperationalError(
-            f"The published views cannot be {'stored' if write else 'read'}: {cause}. The policy's `state` "
-            f"must be a writable folder on a local disk; if {FILE} in it is damaged, restore it from a backup."
-        ) from error

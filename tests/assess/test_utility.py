@@ -103,5 +103,5 @@ def test_an_odd_table_gets_a_whole_report_and_nothing_is_stored(steward, rows):
     assert len(report.sections) == 18
     assert "NaN" not in to_json([report])
     assert "nan" not in to_html([report])
-    assert store.list_copies(steward.policy.state, "t") == []
+    assert store.list_copies(steward.policy, "t") == []
     assert not list(steward.policy.state.glob("assess-*"))

@@ -1,9 +1,10 @@
-"""Run by test_processes.py as `children.py SCENARIO STATE`: forks children that race or get killed.
+"""Run by test_processes.py as `children.py SCENARIO STATE [ADDRESS]`: forks children that race or get killed.
 
 Forking here, and not in pytest, pays for the imports once and copies no other test's threads. A child
 prints a line as soon as it is admitted, which stands for reading private rows.
 """
 
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -27,7 +28,12 @@ ANSWER = Answer({"release": pa.table({"n": range(1000)})})
 
 def open_ledger(state, each, shared):
     analysts = {name: {"budget": {"epsilon": each}} for name in ("alice", "bob")}
-    return Ledger(Policy(version=1, state=state, budget={"epsilon": shared}, analysts=analysts, tables={}))
+    address = sys.argv[3] if sys.argv[3:] else None
+    return Ledger(
+        Policy(
+            version=1, state=state, ledger=address, budget={"epsilon": shared}, analysts=analysts, tables={}
+        )
+    )
 
 
 def query(ledger, analyst, key):
@@ -40,7 +46,8 @@ def query(ledger, analyst, key):
 def race(state, analysts, each, shared):
     def spend(analyst):
         start.wait()
-        ledger = open_ledger(state, each, shared)
+        # With PostgreSQL each child stands for a machine, and so has a state folder of its own.
+        ledger = open_ledger(f"{state}-{os.getpid()}" if sys.argv[3:] else state, each, shared)
         with suppress(BudgetExceeded):
             for n in range(1000):
                 query(ledger, analyst, f"{os.getpid()}-{n}")
@@ -101,6 +108,8 @@ def kill_at_random_moments(state):
 
 
 if __name__ == "__main__":
+    if sys.argv[3:]:
+        importlib.import_module("privsql.state.postgres")
     {
         "one_budget": lambda state: race(state, ["alice"] * 8, each=10, shared=1000),
         "shared_cap": lambda state: race(state, ["alice", "bob"] * 4, each=1000, shared=10),

@@ -5,8 +5,14 @@ from fractions import Fraction
 
 import pytest
 
-from privsql.budget import Answer, Cost, database
+from privsql.budget import Answer, Cost
 from privsql.errors import InterfaceError, OperationalError
+from privsql.state import parts
+
+
+@pytest.fixture
+def address():
+    """These tests are of the SQLite file alone."""
 
 
 def ask(ledger, analyst="alice"):
@@ -73,7 +79,7 @@ def test_state_that_is_no_folder_is_an_error(open_ledger, state):
 
 
 def test_a_locked_ledger_admits_nothing_and_recovers(open_ledger, state, monkeypatch):
-    monkeypatch.setattr(database, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(parts, "WAIT_SECONDS", 0.01)
     ledger = open_ledger()
     with closing(sqlite3.connect(state / "ledger.sqlite")) as db:
         db.execute("BEGIN IMMEDIATE")

@@ -1,7 +1,5 @@
 import re
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction as F
@@ -117,17 +115,18 @@ class TestBudget:
         ask(open_ledger(bob=10), "bob")
         assert spent(open_ledger(alice=10)) == 4
 
+    @pytest.mark.parametrize("address", ["sqlite"], indirect=True)
     def test_work_does_not_grow_with_the_history(self, open_ledger):
         ledger = open_ledger(shared=1000, alice=1000, bob=1000)
 
         def sqlite_steps(key):
             steps = []
-            ledger._db.set_progress_handler(lambda: steps.append(1), 1)
+            ledger._db.connection.set_progress_handler(lambda: steps.append(1), 1)
             draw(ledger, 0, key=key)
             ask(ledger, key=key)
             ask(ledger, "bob", key=key)
             ledger.balance("alice", ONE)
-            ledger._db.set_progress_handler(None, 1)
+            ledger._db.connection.set_progress_handler(None, 1)
             return len(steps)
 
         sqlite_steps("first")
@@ -282,11 +281,10 @@ class TestStoredAnswers:
         assert (list(stored.tables), stored.notices) == (["z", "a", "m"], ("one", "twø"))
         assert all(stored.tables[name].equals(tables[name], check_metadata=True) for name in tables)
 
-    def test_a_damaged_answer_costs_nothing_and_can_be_drawn_again(self, open_ledger, state):
+    def test_a_damaged_answer_costs_nothing_and_can_be_drawn_again(self, open_ledger):
         ledger = open_ledger()
         draw(ledger, 1)
-        with closing(sqlite3.connect(state / "ledger.sqlite")) as db, db:
-            db.execute("UPDATE releases SET arrow = substr(arrow, 1, 50)")
+        ledger._db.execute("UPDATE releases SET arrow = substr(arrow, 1, 50)")
         with pytest.raises(OperationalError, match="reuse = off"):
             ask(ledger, "bob")
         assert spent(ledger, "bob") == 0
@@ -344,7 +342,7 @@ class TestLog:
         ledger = open_ledger()
         ledger.note("refused", analyst="alice", sql="'; --\0\ud800")
         ledger.note("refused", analyst="alice", sql="x" * (LOGGED_CHARACTERS + 1))
-        assert [entry.sql for entry in ledger.log()] == ["'; --\0\\ud800", "x" * LOGGED_CHARACTERS]
+        assert [entry.sql for entry in ledger.log()] == [r"'; --\x00\ud800", "x" * LOGGED_CHARACTERS]
 
 
 class TestThreads:

@@ -1,7 +1,5 @@
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,30 +8,44 @@ import pytest
 from privsql.budget import Cost
 
 
-def admitted(scenario, state):
+def admitted(scenario, state, address):
     """The (analyst, key) of each query that the scenario's children were allowed to answer."""
-    command = [sys.executable, Path(__file__).with_name("children.py"), scenario, state]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("children.py"),
+        scenario,
+        state,
+        *filter(None, [address]),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return [tuple(line.split()) for line in done.stdout.splitlines()]
 
 
 @pytest.mark.parametrize("scenario", ["one_budget", "shared_cap"])
-def test_eight_processes_racing_to_create_and_spend_get_exactly_the_budget(open_ledger, state, scenario):
-    queries = admitted(scenario, state)
+def test_eight_processes_racing_to_create_and_spend_get_exactly_the_budget(
+    open_ledger, state, address, scenario
+):
+    queries = admitted(scenario, state, address)
     assert len(queries) == 301
     assert sorted(queries) == sorted((entry.analyst, entry.sql) for entry in open_ledger().log())
     assert not list(state.glob(".ledger-*"))
 
 
-@pytest.mark.parametrize("scenario", ["each_statement", "random_moments"])
-def test_kill_9_leaves_no_answer_without_its_charge(open_ledger, state, scenario):
-    queries = admitted(scenario, state)
-    with closing(sqlite3.connect(state / "ledger.sqlite")) as db:
+@pytest.mark.parametrize(
+    ("address", "scenario"),
+    [("sqlite", "each_statement"), ("sqlite", "random_moments"), ("postgres", "random_moments")],
+    indirect=["address"],
+)
+def test_kill_9_leaves_no_answer_without_its_charge(open_ledger, state, address, scenario):
+    queries = admitted(scenario, state, address)
+    ledger = open_ledger(shared=1000, alice=1000, bob=1000)
+    db = ledger._db
+    if not address:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    with db.transaction(durable=False):  # waits for a commit that the last child had already sent
         held = set(db.execute("SELECT analyst, key FROM paid"))
         drawn = set(db.execute("SELECT 'alice', key FROM answers"))
-    ledger = open_ledger(shared=1000, alice=1000, bob=1000)
     charged = {(entry.analyst, entry.sql) for entry in ledger.log()}
 
     assert len(queries) > 10

@@ -95,7 +95,7 @@ def test_nulls_and_outsiders_are_randomized_like_any_value(survey):
 def test_data_that_cannot_be_protected_is_refused(survey, rows, entry, message):
     with pytest.raises(privsql.PolicyError, match=message):
         survey.define(rows, **{"columns": {"x": {"bounds": [0, 1]}}, **entry}).publish()
-    assert store.list_copies(survey.policy.state, "t") == []
+    assert store.list_copies(survey.policy, "t") == []
 
 
 def test_every_type_of_category_comes_back(survey):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from privsql.errors import OperationalError, PolicyError, ProgrammingError
+from privsql.state import VIEWS
 from privsql.views import publish_views, store, view_version
 
 RANDOM = np.random.default_rng(0)
@@ -50,7 +51,7 @@ def test_a_copy_is_kept_until_it_is_replaced(steward):
 
 def test_a_replaced_copy_leaves_no_trace(steward):
     define(steward).publish()
-    path = steward.policy.state / store.FILE
+    path = steward.policy.state / VIEWS.file
     with closing(sqlite3.connect(path)) as db:
         [(old,)] = db.execute("SELECT bytes FROM parts")
     assert old[-100:] in path.read_bytes()
@@ -150,7 +151,7 @@ def test_one_table_can_be_named_and_an_error_stores_none(steward):
     define(steward).define(ROWS, ["age"], name="u", k=500)
     with pytest.raises(PolicyError, match=r"tables\.u\.k"):
         steward.publish()
-    assert store.list_copies(steward.policy.state, "t") == []
+    assert store.list_copies(steward.policy, "t") == []
     assert statuses(steward.publish("t")) == [(5, "published")]
     with pytest.raises(PolicyError, match="The published tables are t, u"):
         steward.publish("nothing")
@@ -175,10 +176,10 @@ def test_a_reader_overtaken_by_a_replacement_gets_the_new_copy(steward, monkeypa
     define(steward).publish()
     old, read_parts = steward.view().version, store.read_parts
 
-    def replace_first(state, copy):
+    def replace_first(policy, copy):
         if copy.version == old:
             steward.publish(replace=True)
-        return read_parts(state, copy)
+        return read_parts(policy, copy)
 
     monkeypatch.setattr(store, "read_parts", replace_first)
     assert steward.view().version == view_version(steward.policy, "t", None) != old
@@ -192,7 +193,7 @@ def test_a_copy_in_many_parts_is_read_whole(steward, monkeypatch):
 
 def test_the_store_is_private_versioned_and_reports_damage(steward):
     define(steward).publish()
-    path = steward.policy.state / store.FILE
+    path = steward.policy.state / VIEWS.file
     assert (path.parent.stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
     for damage, message in (("DELETE FROM parts", "backup"), ("PRAGMA user_version = 2", "Upgrade privsql")):
         with closing(sqlite3.connect(path)) as db, db:
