@@ -18,12 +18,12 @@ TARGET = 2
 
 
 def plain_sql(case, names):
-    """GROUP BY person, keys, with the groups summed up so that they stay in the engine."""
+    """GROUP BY person, keys, with only the largest figures taken out of the engine."""
     figures = [figure.replace("DISTINCT ", "") for figure in case.figures.values()]
     keys = ", ".join(filter(None, ["o_custkey", case.key]))
     source = " ".join(names.get(word, word) for word in case.source.split())
     listed = ", ".join(f"{figure} AS f{n}" for n, figure in enumerate(figures))
-    totals = ", ".join(f"sum(f{n})" for n in range(len(figures)))
+    totals = ", ".join(f"max(f{n})" for n in range(len(figures)))
     return f"SELECT {totals} FROM (SELECT {listed} FROM {source} GROUP BY {keys}) AS each_person"
 
 

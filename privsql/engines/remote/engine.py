@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
@@ -20,7 +19,7 @@ from privsql.engines.remote.statements import Relation
 from privsql.engines.remote.values import Unsupported
 from privsql.engines.store import digest, open_store
 from privsql.engines.tables import own_version, reachable, serve_tables
-from privsql.engines.trees import column, fill, table, text_of
+from privsql.engines.trees import table, text_of
 from privsql.errors import DatabaseError, InterfaceError, OperationalError, PolicyError, QueryRefused
 from privsql.policy import Policy
 from privsql.policy.faults import Fault
@@ -98,9 +97,7 @@ class RemoteEngine:
 
     def read(self, table: str) -> pa.Table:
         with self.snapshot() as snapshot:
-            if self._policy.tables[table].protection == "public":
-                return snapshot.fetch(text_of(_everything(table)))
-            return _spread(snapshot.fetch(text_of(_combinations(table, self.schema(table)))))
+            return snapshot.fetch(text_of(exp.select("*").from_(exp.table_(table, quoted=True))))
 
     def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
         # The guards were chosen for the types as they were. This also shows that the source can be reached.
@@ -150,23 +147,3 @@ class RemoteEngine:
     def close(self) -> None:
         self._link.close()
         self._connection.close()
-
-
-def _everything(name: str) -> exp.Expr:
-    return fill("SELECT * FROM $rows", rows=table(name))
-
-
-def _combinations(name: str, schema: Schema) -> exp.Expr:
-    """The distinct rows, each with its count. Only a person who has several rows is named, last but one."""
-    columns = [column(one) for one in schema]
-    who = fill("CASE WHEN count(*) OVER (PARTITION BY $person) > 1 THEN $person END", person=column(PERSON))
-    rows = exp.select(*columns, exp.alias_(who, PERSON)).from_(table(name)).subquery("t")
-    return exp.select(*columns, PERSON, "count(*) AS __rows").from_(rows).group_by(*columns, PERSON)
-
-
-def _spread(combinations: pa.Table) -> pa.Table:
-    """A row for each that was counted, with the people numbered."""
-    places = np.repeat(np.arange(combinations.num_rows), combinations["__rows"].to_numpy())
-    named = combinations[PERSON].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()[places]
-    persons = np.where(named < 0, len(combinations) + np.arange(len(places)), named)
-    return combinations.drop_columns(["__rows", PERSON]).take(places).append_column(PERSON, pa.array(persons))

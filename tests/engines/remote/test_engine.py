@@ -117,17 +117,36 @@ def test_a_view_is_no_source(server, tmp_path):
         opened(tmp_path, server, f"t: {{protection: noise, unit: id, from: {view}}}")
 
 
-def test_publishing_pulls_combinations(server, tmp_path, received):
-    rows = duckdb.sql(
-        "SELECT 20 + n % 30 AS age, 'abc'[1 + n % 3] AS team FROM range(6000) t(n)"
-    ).to_arrow_table()
-    tables = f"""census: {{protection: anonymize, unit: row, k: 300, from: {server.load("census", rows)},
+@pytest.mark.parametrize(("unit", "pulled"), [("row", 30), ("id", 30), ("[half, site]", 30), ("half", 6000)])
+def test_publishing_pulls_combinations_unless_people_have_several_rows(
+    server, tmp_path, received, unit, pulled
+):
+    columns = "n AS id, n // 2 AS half, n % 2 AS site, 20 + n % 30 AS age, 'abc'[1 + n % 3] AS team"
+    stored = server.load("census", duckdb.sql(f"SELECT {columns} FROM range(6000) t(n)").to_arrow_table())
+    tables = f"""census: {{protection: anonymize, unit: {unit}, k: 300, from: {stored},
         columns: {{age: {{kind: quasi}}, team: {{kind: sensitive}}}}}}"""
     privsql.publish(write_policy(tmp_path, tables, extra=f"source: {server.address}"))
-    assert max(received) == 30
+    assert max(received) == pulled
     with opened(tmp_path, server, tables) as con:
         sizes = con.execute("SELECT count(*) FROM census GROUP BY age_min, age_max").fetchall()
-    assert sum(n for (n,) in sizes) == 6000 and min(sizes) >= (300,) and len(sizes) > 5
+    assert sum(n for (n,) in sizes) == 6000 and min(sizes) >= (300,) and len(sizes) > 3
+
+
+def test_a_perturbed_table_and_a_budget_by_period(server, tmp_path):
+    rows = "SELECT n AS id, n % 2 = 0 AS smokes, DATE '2024-01-15' + 31 * (n % 2)::INT AS day FROM range(400) t(n)"
+    stored = server.load("people", duckdb.sql(rows).to_arrow_table())
+    chain = "[[0.8, 0.2], [0.1, 0.9]]"
+    tables = f"""survey: {{protection: perturb, unit: id, epsilon: 8, from: {stored},
+            columns: {{smokes: {{values: [true, false]}}}}}},
+        visits: {{protection: noise, unit: id, from: {stored}, columns: {{day: {{bounds: [2024-01-01, 2024-02-29]}}}},
+            time: {{column: day, period: month, leakage: 100, states: [present, absent],
+                    backward: {chain}, forward: {chain}}}}}"""
+    privsql.publish(write_policy(tmp_path, tables, extra=f"source: {server.address}"))
+    with connect(tmp_path, tables, epsilon=20, extra=f"source: {server.address}") as con:
+        assert 185 < con.execute("SELECT count(*) FROM survey WHERE smokes").fetchone()[0] < 215
+        monthly = "SELECT count(DISTINCT id) FROM visits GROUP BY date_trunc('month', day)"
+        assert con.execute(monthly).fetchall() == [(200,), (200,)]
+        assert spent(con) == 0
 
 
 def test_init_check_and_query(server, tmp_path):

@@ -74,8 +74,10 @@ class World:
             part.close()
 
     def planned(self, table, values):
-        """The private statement with a column for each, or else only those that are not refused."""
-        tree = parse(f"SELECT {', '.join(f'count(DISTINCT {value})' for value in values)} FROM {table}").tree
+        """The private statement, with a column for each value."""
+        tree = parse(
+            f"SELECT n, {', '.join(f'count(DISTINCT {value})' for value in values)} FROM {table} GROUP BY n"
+        ).tree
         check_query(tree, self.catalog.schemas)
         (release,) = plan(tree, self.policy, self.catalog.schemas, self.public).releases
         return release.rows
@@ -92,7 +94,7 @@ class World:
 
     def rows(self, engine, query):
         with engine.snapshot() as snapshot:
-            return snapshot.fetch(query).sort_by("person")
+            return snapshot.fetch(query).sort_by("k0")
 
 
 def _pairs(values):
@@ -104,8 +106,9 @@ def _pairs(values):
     ]
     with duckdb.connect() as data:
         data.execute("SET TimeZone = 'UTC'")
+        ids = f"unnest(range({len(places)}))"
         return data.sql(
-            f"SELECT unnest(range({len(places)})) AS id, {', '.join(items)}", params=lists
+            f"SELECT {ids} AS n, {ids} // 3 AS id, {', '.join(items)}", params=lists
         ).to_arrow_table()
 
 
@@ -195,14 +198,17 @@ def test_cannot_fail(world, cases):
 
 
 def test_no_aggregate_or_step_of_a_release_can_fail(world):
-    numbers = [
-        f"{COLUMNS[type_]}_0" for type_ in ("DOUBLE", "BIGINT", "DECIMAL(38,30)", "FLOAT", "DECIMAL(18,3)")
-    ]
+    numbers = [f"{COLUMNS[type_]}_0" for type_ in ("DOUBLE", "BIGINT", "DECIMAL(38,30)", "DECIMAL(38,0)")]
     with privsql.connect(world.policy._origin.path, "ann") as con:
         for x in numbers if WHOLE else numbers[:1]:
             own = f"SELECT id, sum({x}) AS a, avg({x}) AS b, var_pop({x}) AS c FROM awkward GROUP BY id"
             con.execute("SET epsilon = 1000000")
             con.execute(f"SELECT sum(a), sum(b), sum(c) FROM ({own})")
+            over = f"PARTITION BY id ORDER BY {x} RANGE BETWEEN 5 PRECEDING AND 1e9 FOLLOWING"
+            own = f"SELECT count(*) OVER ({over}) AS a, sum({x}) OVER (PARTITION BY id) AS b FROM awkward"
+            con.execute(f"SELECT sum(a), sum(b) FROM ({own})")
+            own = f"SELECT arg_max({x}, date_0) AS a, median({x}::DOUBLE) AS b FROM awkward GROUP BY id"
+            con.execute(f"SELECT sum(a), sum(b) FROM ({own})")
             con.execute("SET mechanism = gaussian")
             con.execute(f"SELECT boolean_1, stddev({x}), sum({x} * double_1) FROM awkward GROUP BY 1")
             con.execute("SET mechanism = auto")

@@ -36,6 +36,8 @@ def test_the_planners_cases_converge(server, tmp_path):
     # A time of day is served as text.
     texts = [text for text in texts if "-- refused" not in text and "(answered)" not in text]
     texts = some(texts, 7 if server.name == "postgres" else 40)
+    # Each takes Spark some seconds.
+    texts = texts[::3] if WHOLE and server.name == "spark" else texts
     script, refused = (fixtures.FOLDER / "_tables.sql").read_text(), []
     with closing(Bench(tmp_path, YAML(typ="safe").load(fixtures.TABLES), script, server)) as bench:
         for text in texts:
