@@ -5,13 +5,14 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import astuple, dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache, partial
 
 import pyarrow as pa
 from sqlglot import exp
 
-from privsql.budget import Admission, Answer, Cost, Ledger, periods
+from privsql.budget import Admission, Answer, Cost, Ledger
 from privsql.catalog import Catalog
 from privsql.engines.protocol import Engine
 from privsql.engines.public import Columns, PublicDatabase
@@ -20,20 +21,14 @@ from privsql.plan import Plan, Release, plan
 from privsql.plan.matrices import write_out
 from privsql.plan.previews import counting_its_rows
 from privsql.policy import Policy
-from privsql.release import (
-    Inputs,
-    Mechanism,
-    check_releases,
-    explain_release,
-    needs_delta,
-    public_inputs,
-    run_release,
-)
+from privsql.policy.model import MIN_EPSILON
+from privsql.release import Inputs, Mechanism, check_releases, needs_delta, public_inputs, run_release
 from privsql.settings import Settings
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
 from privsql.sql.trees import select, to_sql
-from privsql.temporal.notices import LEAKAGE, beside_budget, explain_guarantee, leakage_rows, standing
+from privsql.statements import EXPLAINED, explain_releases, price, show, what_is_left
+from privsql.temporal.advice import recommended
 from privsql.temporal.states import verify_states
 
 ANSWER_FORMAT = 1
@@ -44,7 +39,6 @@ FAILED = (
     "The query failed on the protected rows, for a reason that only the steward can see. "
     "It stays charged, and a third failure suspends the analyst."
 )
-_EXPLAINED = (("item", "VARCHAR"), ("detail", "VARCHAR"))
 
 _Command = parse.Explain | parse.Describe | parse.Set | parse.Show
 Hold = Callable[[Admission, Release, Inputs], AbstractContextManager[object]]
@@ -92,6 +86,7 @@ class Session:
         self.catalog = Catalog(policy, engine, policy.analysts[analyst].role)
         self._plans: OrderedDict[tuple[str, str], tuple[Plan, list[str]]] = OrderedDict()
         self._previews, self._result_mb, self._hold = previews, result_mb, hold
+        self._recommended = cache(partial(recommended, policy))
         self._ledger = Ledger(policy)
         try:
             verify_states(policy, engine, self._ledger)
@@ -126,7 +121,7 @@ class Session:
                 case Plan():
                     return statement.columns
                 case parse.Explain():
-                    return _EXPLAINED
+                    return EXPLAINED
                 case parse.Set():
                     return None
             return self._command(statement).columns
@@ -167,7 +162,7 @@ class Session:
     def _command(self, statement: _Command) -> Result:
         match statement:
             case parse.Explain(tree):
-                return Result.of(_EXPLAINED, list(self._explain(self._guaranteed(self._plan(tree)))))
+                return Result.of(EXPLAINED, list(self._explain(self._guaranteed(self._plan(tree)))))
             case parse.Describe(str() as table):
                 return Result.of(*self.catalog.describe(table))
             case parse.Describe(tree):
@@ -179,7 +174,7 @@ class Session:
                 self.settings = self.settings.changed(name, value, self._defaults)
                 return Result(None, pa.table({}))
             case parse.Show(name):
-                return self._show(name)
+                return Result.of(*show(name, self.settings, self.catalog, self._ledger, self.analyst))
 
     def _plan(self, tree: exp.Query, *, columns_only: bool = False) -> Plan:
         wanted = None
@@ -230,19 +225,20 @@ class Session:
         return "laplace" if planned.periods else self.settings.mechanism
 
     def _answer(self, planned: Plan, sql: str) -> Result:
-        notices = list(planned.notices)
+        self._public.notices.clear()
+        said: tuple[str, ...] = ()
+        paid: tuple[str, ...] = ()
         if planned.releases:
             answer, admission = self._release(planned, sql)
             run = partial(self._outer, planned, answer.tables)
             again = admission.stored and not planned.varies
             rows = self._public.remember((planned.outer, admission.number), run) if again else run()
-            notices += [*answer.notices, self._cost_notice(planned, admission)]
+            said, paid = answer.notices, (self._cost_notice(planned, admission),)
         else:
             self._ledger.note("public", analyst=self.analyst, sql=sql)
             rows = self._outer(planned, {})
-        return Result(
-            planned.columns, rows.rename_columns([name for name, _ in planned.columns]), tuple(notices)
-        )
+        notices = (*planned.notices, *said, *dict.fromkeys(self._public.notices), *paid)
+        return Result(planned.columns, rows.rename_columns([name for name, _ in planned.columns]), notices)
 
     def _outer(self, planned: Plan, releases: Mapping[str, pa.Table]) -> pa.Table:
         with self._public.holding(releases):
@@ -250,10 +246,15 @@ class Session:
                 return self._public.run_within(planned.outer, self._result_mb)
             return self._public.run(planned.outer)
 
+    def _epsilon(self, planned: Plan) -> Fraction:
+        """One count at the ordinary budget's default could fill a period, and block its neighbours for good."""
+        timed = () if self.settings.epsilon_is_chosen else planned.periods
+        return min([self.settings.epsilon, *(self._recommended(table) or MIN_EPSILON for table in timed)])
+
     def _cost(self, planned: Plan) -> Cost:
         settings = self.settings
         if not any(needs_delta(release, settings.mechanism) for release in planned.releases):
-            return Cost(settings.epsilon)
+            return Cost(self._epsilon(planned))
         if not settings.delta:
             raise QueryRefused(
                 "This query needs a delta above 0: it uses Gaussian noise, or must choose its groups privately. "
@@ -321,26 +322,10 @@ class Session:
             self._ledger.fail(admission, f"{type(error).__name__}: {error}")
         raise OperationalError(FAILED)
 
-    def _price(self, planned: Plan) -> str:
-        cost = self._cost(planned)
-        if planned.periods:
-            return (
-                f"{periods.spell(self.policy, planned.periods, cost.epsilon)}, under the temporal guarantee"
-            )
-        return f"epsilon {float(cost.epsilon):g}" + (
-            f" and delta {float(cost.delta):g}" if cost.delta else ""
-        )
-
     def _cost_notice(self, planned: Plan, admission: Admission) -> str:
-        paid = "This is a stored answer, so it was free"
-        paid = f"This cost {self._price(planned)}" if admission.charged else paid
-        if planned.periods:
-            return " ".join([f"{paid}.", *map(standing, self._ledger.series(planned.periods, self.analyst))])
-        left = self._ledger.balance(self.analyst, self._cost(planned))
-        return (
-            f"{paid}. Left: epsilon {left.epsilon_left:.6g} of {left.epsilon_total:g}, "
-            f"enough for {left.queries_left:,} more like it."
-        )
+        cost, paid = self._cost(planned), "This is a stored answer, so it was free"
+        paid = f"This cost {price(self.policy, planned, cost)}" if admission.charged else paid
+        return f"{paid}. {what_is_left(self._ledger, self.analyst, planned, cost)}"
 
     def _explain(self, planned: Plan) -> Iterator[tuple[str, str]]:
         if not planned.releases:
@@ -349,38 +334,11 @@ class Session:
             check_releases(self.engine, planned.releases, self._public)
             cost = self._cost(planned)
             stored = self.settings.reuse and self._ledger.peek(self.analyst, self._key(planned, cost))
-            yield "cost", "free: a stored answer, bought for " * stored + self._price(planned)
+            yield "cost", "free: a stored answer, bought for " * stored + price(self.policy, planned, cost)
             tables = sorted({name for release in planned.releases for name in release.tables})
-            if timed := self._ledger.series(tables, self.analyst):
-                yield from explain_guarantee(timed, planned.periods, cost.epsilon)
-            for release in planned.releases:
-                share = cost.epsilon * planned.share(release)
-                yield (
-                    "release",
-                    f"{release.name}, from {', '.join(release.tables)}, at epsilon {float(share):g}",
-                )
-                yield from explain_release(release, self._mechanism(planned), share)
+            timed = self._ledger.series(tables, self.analyst)
+            yield from explain_releases(planned, cost, self._mechanism(planned), timed)
         yield "public SQL", planned.outer
-
-    def _show(self, name: str) -> Result:
-        if name == "budget":
-            balance = self._ledger.balance(self.analyst, Cost(self.settings.epsilon))
-            types = {"analyst": "VARCHAR", "queries_left": "BIGINT"}
-            columns = tuple((f.name, types.get(f.name, "DOUBLE")) for f in fields(balance))
-            notices = tuple(map(beside_budget, self._ledger.series(self.catalog.tables, self.analyst)))
-            return Result.of(columns, [astuple(balance)], notices)
-        if name == "leakage":
-            return Result.of(LEAKAGE, leakage_rows(self._ledger.series(self.catalog.tables, self.analyst)))
-        if name in ("tables", "all tables"):
-            return Result.of(*self.catalog.list_tables())
-        settings = self.settings.shown()
-        if name == "all":
-            return Result.of((("name", "VARCHAR"), ("setting", "VARCHAR")), list(settings.items()))
-        if name in settings:
-            return Result.of(((name, "VARCHAR"),), [[settings[name]]])
-        raise ProgrammingError(
-            f"SHOW takes BUDGET, LEAKAGE, TABLES, ALL or a setting ({', '.join(settings)}), not {name[:40]}."
-        )
 
 
 def check_analyst(policy: Policy, analyst: str) -> None:

@@ -23,10 +23,13 @@ class Settings:
     reuse: bool = True
     guarantee: Literal["auto", "person"] = "auto"
     """With `person`, even a head count by period goes on the ordinary budget."""
+    epsilon_is_chosen: bool = True
+    """By the analyst or in the policy. If not, it was worked out from the ordinary budget."""
 
     @classmethod
     def default(cls, analyst: Analyst) -> "Settings":
-        return cls(min(analyst.query_epsilon, Fraction(MAX_EPSILON)), analyst.query_delta)
+        epsilon = min(analyst.query_epsilon, Fraction(MAX_EPSILON))
+        return cls(epsilon, analyst.query_delta, epsilon_is_chosen=bool(analyst.epsilon))
 
     def shown(self) -> dict[str, str]:
         return {
@@ -45,11 +48,13 @@ class Settings:
             raise ProgrammingError(
                 f"There is no setting named {name[:40]}. There are: {', '.join(self.shown())}."
             )
+        if name == "epsilon" and text is None:
+            return replace(self, epsilon=default.epsilon, epsilon_is_chosen=default.epsilon_is_chosen)
         if text is None:
             return replace(self, **{name: getattr(default, name)})
         word, number = text.lower(), _number(text)
         if name == "epsilon" and number is not None and MIN_EPSILON <= number <= MAX_EPSILON:
-            return replace(self, epsilon=number)
+            return replace(self, epsilon=number, epsilon_is_chosen=True)
         if name == "delta" and number is not None and 0 <= number < 1:
             return replace(self, delta=number)
         if name == "mechanism" and word in MECHANISMS:

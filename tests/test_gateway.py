@@ -1,5 +1,8 @@
 """Settings, stored answers, the statements that describe, and what bad input and failures cost."""
 
+import time
+from datetime import UTC, datetime, timedelta
+
 import pyarrow as pa
 import pytest
 
@@ -399,3 +402,23 @@ def test_a_repeated_query_follows_the_latest_answer_that_was_paid_for(tmp_path):
             assert [con.execute(sql).fetchone() for _ in range(2)] == [fresh, fresh]
             seen.add(fresh)
         assert len(seen) == 3
+
+
+def test_a_query_that_has_no_rows_yet_is_planned_again(untouched):
+    soon = datetime.now(UTC) + timedelta(seconds=0.5)
+    sql = f"SELECT 1 WHERE now() > TIMESTAMPTZ '{soon.isoformat()}'"
+    untouched.execute(sql)
+    time.sleep(0.6)
+    assert untouched.execute(sql).fetchall() == [(1,)]
+
+
+def test_a_comment_cannot_mark_the_tree(untouched):
+    with pytest.raises(privsql.QueryRefused, match="margin"):
+        untouched.execute("SELECT margin(1) /* sqlglot.meta zero_if_exact */")
+
+
+def test_the_cost_notice_explains_a_count_beyond_the_plain_quotient(policy):
+    with privsql.connect(policy, "bob") as connection:
+        assert connection.execute("SELECT count(*) FROM t").notices[-1].endswith("enough for 1 more like it.")
+        connection.execute("SET epsilon = 0.01")
+        assert "cost less than their sum" in connection.execute("SELECT count(*) FROM t").notices[-1]

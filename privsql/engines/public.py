@@ -45,6 +45,8 @@ class PublicDatabase:
         self._defined: set[str] = set()
         self._loaded: dict[str, str] = {}
         self._results: dict[object, pa.Table] = {}
+        self.notices: list[str] = []
+        """What defined functions have had to say since the caller last emptied it."""
         self._connection = duckdb.connect(
             config=_LOCKS | ({"memory_limit": f"{memory_mb}MiB"} if memory_mb else {})
         )
@@ -112,9 +114,9 @@ class PublicDatabase:
             return self._connection.sql(query).to_arrow_table()
 
     def remember(self, key: object, compute: Callable[[], pa.Table]) -> pa.Table:
-        """What `compute` gave before, if it was small and no table has been loaded since."""
+        """What `compute` gave before, if it was small, had no notice, and no table has been loaded since."""
         found = self._results.pop(key) if key in self._results else compute()
-        if found.nbytes <= _KEPT_BYTES:
+        if found.nbytes <= _KEPT_BYTES and not self.notices:
             self._results[key] = found
             if len(self._results) > _KEPT_RESULTS:
                 del self._results[next(iter(self._results))]

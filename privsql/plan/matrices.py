@@ -15,7 +15,7 @@ from privsql.engines.public import PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan.context import Context, show
 from privsql.plan.model import PREPARES
-from privsql.plan.spectra import analyse
+from privsql.plan.spectra import analyser
 from privsql.policy import Policy
 from privsql.sql import parse, types
 from privsql.sql.matrices import ANALYSE, MATRICES, ZERO_IF_EXACT, matrix_name
@@ -38,6 +38,7 @@ def write_out(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], pu
         _cosines(context, tree)
         if calls := [node for node in tree.find_all(exp.Table) if matrix_name(node)]:
             public.declare({node.name for node in tree.find_all(exp.Table)} & schemas.keys())
+            analyse = analyser(public.notices)
             public.define(ANALYSE, analyse, ["VARCHAR", "INTEGER[]", *["DOUBLE[]"] * 3], "DOUBLE[][]")
             _matrices(context, tree, calls)
 

@@ -35,7 +35,8 @@ def plan(tree: exp.Query, policy: Policy, schemas: Mapping[str, Schema], public:
         sql = to_sql(tree)
     columns = public.describe(sql)
     if returns_no_row(context, tree):
-        return Plan((), to_sql(select([exp.Star()], tree).limit(0)), columns, ())
+        for_now = stop_the_clock(context, tree.copy())
+        return Plan((), to_sql(select([exp.Star()], tree).limit(0)), columns, (), varies=for_now)
     if not any(map(context.is_protected, tables)):
         _refuse_stray_margins(tree)
         return Plan((), sql, columns, tables)

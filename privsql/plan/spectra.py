@@ -10,18 +10,51 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Cells = list[list[float | None]]
+Numbers = Sequence[float | None]
 
 _TRIALS = 400
 _FLAT = 1e-9
 """A variance under this share of the squared scale is what rounding leaves of a constant column."""
+_TOO_FEW = (
+    "A matrix is NULL throughout: too few people have all its columns to estimate it at this epsilon. "
+    "Widen the filter, select fewer columns, or SET a higher epsilon."
+)
+_NO_VARIANCE = (
+    "Figures of a matrix are NULL: a column is constant, or its variance does not stand clear of its noise. "
+    "Leave that column out, take a round number off it if its mean is large, or SET a higher epsilon."
+)
+_NO_MARGIN = (
+    "Margins of a matrix are NULL: through the noise, those figures could be anything. SET a higher epsilon."
+)
+
+
+def _why_null(cells: Cells) -> str | None:
+    figures = len(cells[0]) // 2 - 1
+    if not figures:
+        return _TOO_FEW
+    if any(None in cell[: 2 + figures] for cell in cells):
+        return _NO_VARIANCE
+    return _NO_MARGIN if any(None in cell for cell in cells) else None
+
+
+def analyser(notices: list[str]) -> Callable[..., Cells]:
+    """`analyse`, made to add to `notices` why any figure is NULL."""
+
+    # DuckDB counts the parameters, so they are spelt out.
+    def aloud(kind: str, slots: Sequence[int], sums: Numbers, margins: Numbers, scales: Numbers) -> Cells:
+        cells = analyse(kind, slots, sums, margins, scales)
+        notices.extend(filter(None, [_why_null(cells)]))
+        return cells
+
+    return aloud
 
 
 def analyse(
     kind: str,
     slots: Sequence[int] | None,
-    sums: Sequence[float | None] | None,
-    margins: Sequence[float | None] | None,
-    scales: Sequence[float | None],
+    sums: Numbers | None,
+    margins: Numbers | None,
+    scales: Numbers,
 ) -> Cells:
     """A row for each pair (i, j): i, j, the figures of `kind`, then their margins. NULLs if a sum is missing.
 

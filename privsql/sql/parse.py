@@ -158,6 +158,9 @@ def _query(text: str, tokens: list[Token], parameters: Sequence[object], dialect
         tokens = [token for token in tokens if token.token_type is not TokenType.SEMICOLON]
     if dialect == "postgres":
         tokens = postgres.plain_tokens(tokens)
+    for token in tokens:
+        # sqlglot lets a comment set a node's `meta`, where privsql keeps marks of its own.
+        token.comments = []
 
     def read() -> exp.Query:
         # Some inputs make the parser backtrack exponentially; a cap on the nodes it builds stops that.

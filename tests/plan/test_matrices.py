@@ -220,3 +220,29 @@ def test_catches_no_clipping(audit, monkeypatch):
         noise.Grid, "steps", lambda grid, value, norm: f"CAST({value} / {grid.step} AS DOUBLE)"
     )
     assert audit()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("covariance_matrix((SELECT a FROM t WHERE a < 0))", "too few people"),
+        ("correlation_matrix((SELECT a, 0 FROM t))", "a column is constant"),
+        ("pca((SELECT a, 0 FROM open), 'correlation')", "a column is constant"),
+    ],
+)
+def test_a_null_entry_has_a_notice_each_time(exact, call, words):
+    connection, _ = exact
+    for _ in range(3):
+        assert words in " ".join(connection.execute(f"FROM {call}").notices)
+    assert "NULL" not in " ".join(connection.execute(f"FROM correlation_matrix({ABC})").notices)
+
+
+def test_the_shares_of_a_matrix_and_other_releases_make_one_epsilon(exact):
+    connection, _ = exact
+    sql = f"EXPLAIN SELECT *, (SELECT count(*) FROM t) FROM pca({ABC})"
+    shares = [
+        float(detail.split()[-1]) / HUGE
+        for item, detail in connection.execute(sql).fetchall()
+        if item == "release"
+    ]
+    assert sorted(shares) == pytest.approx([1 / 15] * 3 + [6 / 15] * 2, rel=1e-5)

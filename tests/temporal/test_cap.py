@@ -191,3 +191,33 @@ def test_through_the_proxy(tmp_path):
         connection.execute(sql, [2025])
         assert connection.execute("SHOW LEAKAGE").fetchall() == [("stays", "2024-03", 0.5, 0.5, 1)]
         assert connection.execute("SHOW BUDGET").fetchone()[2] == pytest.approx(0.25)
+
+
+def test_a_default_epsilon_falls_to_the_recommended_one(tmp_path):
+    policy = on_disk(tmp_path, policy={"analysts": TWO})
+    advised = float(recommended(load_policy(policy), "stays"))
+    with privsql.connect(policy, "ann") as connection:
+        connection.execute("SET epsilon = 0.3"), connection.execute("RESET epsilon")
+        assert (
+            f"epsilon {advised:g} in" in dict(connection.execute(f"EXPLAIN {in_month(1)}").fetchall())["cost"]
+        )
+        for month in range(1, 13):
+            connection.execute(in_month(month))
+        assert list(charged(connection).values()) == [pytest.approx(2 * advised)] * 12
+        assert (
+            connection.execute("SELECT count(*) FROM stays").notices[-1].startswith("This cost epsilon 0.5.")
+        )
+
+
+@pytest.mark.parametrize(
+    ("analyst", "setting", "charge"),
+    [
+        ("{budget: {epsilon: 10}}", "SET epsilon = 0.5", 1),
+        ("{budget: {epsilon: 10}, epsilon: 0.5}", "RESET ALL", 1),
+        ("{budget: {epsilon: 0.1}}", "RESET ALL", 0.01),
+    ],
+)
+def test_an_epsilon_that_was_chosen_or_is_lower_stays(tmp_path, analyst, setting, charge):
+    with privsql.connect(on_disk(tmp_path, policy={"analysts": f"ann: {analyst}"}), "ann") as connection:
+        connection.execute(setting), connection.execute(in_month(3))
+        assert charged(connection) == {"2024-03": charge}
