@@ -4,12 +4,40 @@ import re
 
 from sqlglot import exp
 
+from privsql.errors import QueryRefused
 from privsql.plan.constants import is_constant
-from privsql.plan.context import Context
-from privsql.sql.trees import Expr, all_of, any_of, bare, operand
+from privsql.plan.context import Context, show
+from privsql.sql.trees import Expr, all_of, any_of, bare, function_name, operand
+
+_COMPARING = (
+    exp.EQ,
+    exp.NEQ,
+    exp.LT,
+    exp.LTE,
+    exp.GT,
+    exp.GTE,
+    exp.NullSafeEQ,
+    exp.NullSafeNEQ,
+    exp.In,
+    exp.Between,
+)
+_CHOOSING = (exp.And, exp.Or, exp.Is, exp.Case, exp.If, exp.Coalesce, exp.Greatest, exp.Least, exp.Nullif)
+_ABSORBING = (
+    *_CHOOSING,
+    exp.NullSafeEQ,
+    exp.NullSafeNEQ,
+    exp.In,
+    exp.Between,
+    exp.Tuple,
+    exp.Concat,
+    exp.ConcatWs,
+)
+"""These can give a value where an operand is NULL."""
 
 
 def simplify(context: Context, expression: Expr) -> Expr:
+    for attempt in expression.find_all(exp.Try):
+        _check_try(context, attempt)
     root = exp.Paren(this=expression.copy())
     for node in reversed(list(root.this.walk())):
         if (longhand := _longhand(node)) is not None:
@@ -17,6 +45,35 @@ def simplify(context: Context, expression: Expr) -> Expr:
             node.replace(operand(longhand))
     result: Expr = root.this.pop()
     return result
+
+
+def _check_try(context: Context, attempt: exp.Try) -> None:
+    """The guard makes each failing operation NULL by itself. That is TRY's meaning only if the NULL gets to the top."""
+    for node in attempt.this.walk(prune=lambda part: isinstance(part, exp.Try)):
+        if isinstance(node, _ABSORBING) or function_name(node) == "hash":
+            # A NULL in these places is the node's result.
+            passed = {"true", "false", "default", "ifs"}
+            passed |= {"this"} if isinstance(node, exp.In | exp.Between | exp.Nullif) else set()
+            tested = (part for part in node.iter_expressions() if part.arg_key not in passed)
+            if any(_can_fail(context, part) for part in tested):
+                raise QueryRefused(
+                    f"In {show(attempt)[:80]}, a part that fails would be NULL by itself, and the rest would still "
+                    "give a value. Put TRY round that part alone: coalesce(TRY(CAST(s AS INTEGER)), 0)"
+                )
+
+
+def _can_fail(context: Context, node: Expr) -> bool:
+    if isinstance(node, exp.Column | exp.Try) or is_constant(node):
+        return False
+    parts = list(node.iter_expressions())
+    if isinstance(node, _COMPARING) and not node.find(exp.Tuple):
+        # Text is compared with anything else by a cast.
+        kinds = dict(zip(parts, context.types(parts), strict=True))
+        texts = [part for part, type_ in kinds.items() if type_ == "VARCHAR"]
+        if len(texts) < len(kinds) and not all(map(is_constant, texts)):
+            return True
+    total = isinstance(node, (*_COMPARING, *_ABSORBING, exp.Not, exp.Paren, exp.TryCast))
+    return not total or any(_can_fail(context, part) for part in parts)
 
 
 def _longhand(node: Expr) -> Expr | None:
