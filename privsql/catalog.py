@@ -12,6 +12,7 @@ from privsql.perturb.estimate import ESTIMATED, Perturbed, counts_rows_only, deb
 from privsql.perturb.wording import column_facts, notice
 from privsql.policy import Column, Policy, Table
 from privsql.sql.check import unknown_table
+from privsql.sql.parse import sqlglot_errors
 from privsql.views import open_view, view_schema, view_version
 from privsql.views.entry import epsilon_of, k_of, transformed_columns
 
@@ -43,7 +44,8 @@ class Catalog:
 
     def debias(self, tree: exp.Query) -> tuple[str, ...]:
         """Rewrites a checked query's estimates in place, and gives the notices about the views that it reads."""
-        debias(tree, self._perturbed)
+        with sqlglot_errors():
+            debias(tree, self._perturbed)
         mentions = (t for t in tree.find_all(exp.Table) if t.name in self.tables and not counts_rows_only(t))
         reads = {(mention.name, ESTIMATED in mention.meta) for mention in mentions}
         notices = (notice(name, self.tables[name], estimated=how) for name, how in sorted(reads))

@@ -17,6 +17,7 @@ from privsql.perturb.coding import each_value
 from privsql.perturb.design import Design, null_flag, reconstructed
 from privsql.perturb.formulas import ROWS, WEIGHT, Quantity, formula
 from privsql.plan.calls import aggregates_in, is_aggregate, read_call
+from privsql.plan.constants import volatile_part
 from privsql.policy.faults import suggest
 from privsql.release.noise import double
 from privsql.sql.trees import (
@@ -81,11 +82,9 @@ def debias(tree: exp.Query, tables: Mapping[str, Perturbed]) -> None:
 def counts_rows_only(source: exp.Table) -> bool:
     """Whether this is `SELECT count(*) FROM t`, which is exact."""
     query = source.parent_select
-    plain = isinstance(query, exp.Select) and {k for k, v in query.args.items() if v} == {
-        "expressions",
-        "from_",
-    }
-    return plain and query is not None and [to_sql(item.unalias()) for item in query.selects] == ["COUNT(*)"]
+    if not query or {key for key, value in query.args.items() if value} != {"expressions", "from_"}:
+        return False
+    return [item.unalias() for item in query.selects] == [_parsed("count(*)")]
 
 
 def _is_call(node: Expr) -> bool:
@@ -107,7 +106,7 @@ def _rewrite(query: exp.Select, source: exp.Table, table: Perturbed) -> None:
     for item in query.selects:
         if not item.alias and not isinstance(item, exp.Column):
             item.replace(named(item.copy(), to_sql(item).lower() if _calls(item) else to_sql(item)))
-    names = {name.lower(): name for name in table.schema}
+    names = _names(source, table)
     aliases = {item.alias.lower(): item for item in query.selects if item.alias}
     for test in [node for node in _own(query) if isinstance(node, exp.Is)]:
         name = _name(test.this, names)
@@ -122,6 +121,12 @@ def _rewrite(query: exp.Select, source: exp.Table, table: Perturbed) -> None:
     calls = [(call, _aggregate(call, aliases)) for call in _calls(query)]
     if len(calls) > MAX_CALLS:
         raise QueryRefused(f"One SELECT takes {MAX_CALLS} estimates and margins. Use GROUP BY, or split it.")
+    for part in filter(None, [clause(query, "where"), *keys, *(aggregate for _, aggregate in calls)]):
+        if drawn := volatile_part(part):
+            raise QueryRefused(
+                f"{to_sql(drawn)[:60]} would be drawn for each combination of values and not for each row, so "
+                "nothing can be estimated through it. Leave it out."
+            )
     for call, _ in calls:
         call.set("expressions", [])
     if raw := aggregates_in([part for part in query.iter_expressions() if not isinstance(part, exp.With)]):
@@ -157,10 +162,18 @@ def _rewrite(query: exp.Select, source: exp.Table, table: Perturbed) -> None:
     query.args["from_"].set("this", pairs)
 
 
+def _names(source: exp.Table, table: Perturbed) -> dict[str, str]:
+    """The table's columns, by each way of writing them."""
+    prefixes = ("", f"{source.alias_or_name}.")
+    return {f"{prefix}{name}".lower(): name for prefix in prefixes for name in table.schema}
+
+
 def _name(node: Expr | None, names: Mapping[str, str]) -> str:
     """That of the table's column, if the node is one."""
     node = node and bare(node)
-    return names.get(node.name.lower(), "") if isinstance(node, exp.Column) else ""
+    if not isinstance(node, exp.Column):
+        return ""
+    return names.get((f"{node.table}.{node.name}" if node.table else node.name).lower(), "")
 
 
 def _is_null(name: str, table: Perturbed) -> Expr:
@@ -188,7 +201,7 @@ def _keys(query: exp.Select, aliases: Mapping[str, Expr], names: Mapping[str, st
     for key in map(bare, group.expressions):
         if key.is_int and 0 < int(key.to_py()) <= len(query.selects):
             keys.append(query.selects[int(key.to_py()) - 1].unalias())
-        elif isinstance(key, exp.Column) and not _name(key, names):
+        elif isinstance(key, exp.Column) and not (key.table or _name(key, names)):
             keys.append(aliases.get(key.name.lower(), key).unalias())
         else:
             keys.append(key)
@@ -236,9 +249,10 @@ def _categories(read: list[Expr], source: exp.Table, names: Mapping[str, str], t
     if not query.parent_select and (unknown := others - {item.alias.lower() for item in query.selects}):
         name = min(unknown)[:100]
         raise ProgrammingError(
-            f"{source.name} has no column {name}. {suggest(name, names.values(), 'columns')}"
+            f"{source.name} has no column {name}. {suggest(name, table.schema, 'columns')}"
         )
     used, values = sorted({_name(node, names) for node in read} - {""}), table.design.values
+    _check_subqueries(read, source, {key: name for key, name in names.items() if name not in used})
     for name in used:
         if name not in values or name in table.transformed:
             raise _not_estimable(name, table)
@@ -248,6 +262,18 @@ def _categories(read: list[Expr], source: exp.Table, names: Mapping[str, str], t
             f"{MAX_COMBINATIONS:,}. Use fewer columns in each."
         )
     return used
+
+
+def _check_subqueries(read: list[Expr], source: exp.Table, absent: Mapping[str, str]) -> None:
+    """`pairs` lacks these columns, so a subquery that meant one would silently get an enclosing query's."""
+    query = source.parent_select
+    for inner in read if query and query.parent_select else ():
+        if isinstance(inner, exp.Query) and inner is not query and source not in inner.find_all(exp.Table):
+            for name in filter(None, (_name(node, absent) for node in inner.find_all(exp.Column))):
+                raise QueryRefused(
+                    f"A subquery beside estimate() names {name[:80]}, which could be that of {source.name}. Test "
+                    f"it outside, as in {name[:80]} IN (SELECT ...), or put the subquery's own table before it."
+                )
 
 
 def _not_estimable(name: str, table: Perturbed) -> QueryRefused:
@@ -273,7 +299,7 @@ def _pairs(
     formulas: str,
 ) -> Expr:
     alias = exp.to_identifier(source.alias_or_name, quoted=True)
-    names, values = {name.lower(): name for name in table.schema}, table.design.values
+    names, values = _names(source, table), table.design.values
     inputs = [named(column(name), f"__seen{at}") for at, name in enumerate(used)]
     sums = {ROWS: "count(*)", _CELL: "row_number() OVER ()"}
     factors: dict[str, Expr] = {}
@@ -289,7 +315,9 @@ def _pairs(
         for k in (k for k in range(5) if quantity.factor(k) in formulas):
             power: Expr = exp.Literal.number(1)
             if k and not number:
-                power = exp.Pow(this=cast(value.copy(), "DOUBLE"), expression=exp.Literal.number(k))
+                # Not TRY_CAST, under which the sum of a text would be 0.
+                base = exp.Cast(this=value.copy(), to=exp.DataType(this=exp.DType.DOUBLE))
+                power = exp.Pow(this=base, expression=exp.Literal.number(k))
             # A NULL number stands in the middle, where its powers are 0 as it is.
             tests = [*argument.filters, *([] if k and number else [exp.Not(this=operand(missing.copy()))])]
             factors[quantity.factor(k)] = exp.case().when(all_of(t.copy() for t in tests), power).else_("0")

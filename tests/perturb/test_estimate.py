@@ -102,12 +102,33 @@ def test_names_notices_and_cost(nearly_exact):
         ("SELECT estimate(count(*)) FROM (FROM t WHERE sex = 'f')", "alone in its FROM"),
         ("SELECT estimate(count(*)) FROM t TABLESAMPLE (10 PERCENT)", "alone in its FROM"),
         ("SELECT estimate(avg(wieght)) FROM t", "Did you mean `weight`"),
+        ("SELECT estimate(count(*)) FROM t WHERE random() < 0.5", "not for each row"),
+        ("SELECT sinh(DISTINCT, #1, sex), estimate(count(*)) FROM t", "Syntax error"),
+        (
+            "SELECT (SELECT estimate(count(*)) FROM t WHERE EXISTS (SELECT 1 WHERE sex = 'm')) FROM (SELECT 'm' sex)",
+            "names sex",
+        ),
         ("SELECT estimate(count(*)) FROM n", "needs a perturbed table"),
     ],
 )
 def test_what_cannot_be_estimated_is_refused(nearly_exact, query, hint):
     with pytest.raises(privsql.ProgrammingError, match=hint):
         nearly_exact.execute(query)
+
+
+def test_a_text_has_no_sum(nearly_exact):
+    with pytest.raises(privsql.DataError, match="convert"):
+        nearly_exact.execute("SELECT estimate(sum(sex)) FROM t")
+
+
+def test_an_enclosing_querys_column_is_not_taken_for_the_tables(nearly_exact):
+    row = nearly_exact.execute(
+        """SELECT (SELECT estimate(count(*)) FROM t WHERE o.weight IS NULL),
+            (SELECT estimate(avg(o.weight)) FROM t),
+            (SELECT estimate(avg(t.weight)) / (SELECT estimate(avg(weight)) FROM t) FROM t)
+        FROM (SELECT 5 AS weight) AS o"""
+    ).fetchone()
+    assert row == pytest.approx((0, 5, 1))
 
 
 @pytest.mark.parametrize(
