@@ -99,8 +99,8 @@ def minimality(trial: Trial) -> Section:
             "right": Figure("The guess is right", right),
             "anyway": Figure("Without the view", anyway),
         },
-        f"For {Figure('', exposed)} of the rows, a needlessly wide label shows that they share a value. Raise k, "
-        "or use `lattice`, which generalizes everyone alike."
+        f"For {Figure('', exposed)} of the rows, a needlessly wide label shows that they share a value. Their "
+        "classes' own values mostly show it too, whatever the method. Set `t`, which limits both."
         if right > max(0.5, anyway + _FEW)
         else None,
     )

@@ -171,9 +171,9 @@ def with_entry(policy: Policy, table: str, entry: Table) -> Policy:
 
 
 def _published(policy: Policy, table: str) -> tuple[store.Copy, pa.Table] | None:
-    while copies := store.list_copies(policy.state, table):
+    while copies := store.list_copies(policy, table):
         try:
-            return copies[0], store.read_rows(policy.state, copies[0])
+            return copies[0], store.read_rows(policy, copies[0])
         except store.Superseded:
             continue
     return None
