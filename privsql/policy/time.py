@@ -24,6 +24,7 @@ MAX_STATES = 200
 MAX_DAYS = 40_000
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_MADE_OF = {"quarter": ("month",), "year": ("month", "quarter")}
 _ROW_SUM_TOLERANCE = 0.011
 
 
@@ -133,6 +134,7 @@ def _columns(table: Table, time: Time) -> Iterator[Fault]:
             yield (key,), f"`{name}` is part of the unit, so a person would never change it. Name another."
     if time.state == time.column:
         yield ("state",), "this is the column of dates. Name the one that holds the state, or remove this."
+    yield from _moved_rows(table, time)
     bounds = table.column(time.column).bounds
     if not (bounds and isinstance(bounds[0], date)):
         yield (
@@ -146,6 +148,24 @@ def _columns(table: Table, time: Time) -> Iterator[Fault]:
         yield ("column",), "its bounds may span about 100 years, after the year 1000. Narrow them."
     elif time.end and not first <= time.end <= last:
         yield ("end",), f"this must lie within the bounds of `{time.column}`, {first} to {last}."
+
+
+def _moved_rows(table: Table, time: Time) -> Iterator[Fault]:
+    """A row that is served in another period than its own would be read there, with its own not charged."""
+    column = table.column(time.column)
+    unit = column.generalize and column.generalize.date
+    if unit and unit not in ("hour", "day", time.period, *_MADE_OF.get(time.period, ())):
+        yield (
+            ("period",),
+            f"`{time.column}` is generalized to the {unit}, which would move rows into another {time.period}. "
+            f"Use `period: {unit}`, or generalize to the {time.period}.",
+        )
+    if column.clamp or column.other is not None:
+        key = "clamp" if column.clamp else "other"
+        yield (
+            ("column",),
+            f"`{key}` would move rows of `{time.column}` into another {time.period}. Remove it, and widen the bounds.",
+        )
 
 
 def _chain(time: Time) -> Iterator[Fault]:

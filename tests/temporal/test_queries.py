@@ -161,6 +161,10 @@ def test_data_that_breaks_the_model_is_never_served(tmp_path, change, message):
         ({"more": ", end: 2030-01-01"}, "within the bounds"),
         ({"more": ", end: soon"}, "expected a date"),
         ({"keys": ", min_group_size: 5"}, "min_group_size"),
+        ({"day": ", generalize: {date: year}"}, "move rows into another month"),
+        ({"day": ", generalize: {date: week}"}, "move rows into another month"),
+        ({"day": ", generalize: {date: month}", "period": "week"}, "move rows into another week"),
+        ({"day": ", clamp: true"}, "widen the bounds"),
     ],
 )
 def test_a_faulty_block_is_named(tmp_path, keys, message):
