@@ -180,7 +180,7 @@ class Sighting:
         middle = len(tails) // 2
         total = float(weights[middle] @ sizes)
         # A histogram that stays this faint after several looks may hide as much as it shows.
-        faint = self.looks > 1 and seen.max() < 14 * self.scale
+        faint = self.looks > 1 and seen.max() < 8.5 * self.scale
         return Bound(
             float(sizes[chosen]),
             clipped=float(clipped[middle, chosen]),

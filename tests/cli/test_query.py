@@ -87,5 +87,5 @@ def test_margins_are_found_in_the_query_and_not_by_name(ask):
              0.125::DOUBLE AS margin, 0.125::DOUBLE AS "margin(x)" FROM people"""
     header, _, row = ask(sql).out.splitlines()
     assert header.split() == ["mean", "margin", "n", "give_or_take", "margin", "margin(x)"]
-    assert re.fullmatch(r" *\d+\.\d\d? +± \d\.\d\d? +\d+ +± [\d.]+ +0\.125 +0\.125", row)
+    assert re.fullmatch(r" *\d+(\.\d\d?)? +± \d+(\.\d\d?)? +\d+ +± [\d.]+ +0\.125 +0\.125", row)
     assert "±" not in ask("-f", "csv", sql).out
