@@ -13,6 +13,7 @@ from privsql.release.quantities import NORM_FLOOR, ROWS, Quantity
 from privsql.release.workspace import Workspace
 
 Norm = Literal["L1", "L2", "max"]
+_MANY_CELLS = 32
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ class Parts:
         single_rows = release.one_scan and release.one_row_each
         self._one_each = single_rows or space.cells == 1
         # Two passes over a table beat one that groups it by person and cell.
-        by_row = single_rows or (
-            release.one_scan and counts_only and not release.one_group_each and space.cells > 1
-        )
+        # A live source is read once, into a copy, which grouping hardly shrinks where cells are many.
+        live = space.snapshot.live
+        ungrouped = space.cells > _MANY_CELLS if live else release.one_scan and space.cells > 1
+        by_row = single_rows or (ungrouped and counts_only and not release.one_group_each)
         columns = [
             f"CAST({q.of_one_row() if by_row else q.aggregate(space.distinct)} AS DOUBLE) AS m{n}"
             for q, n in self._place.items()
@@ -49,7 +51,7 @@ class Parts:
         gross = "abs({})" if by_row else "sum(abs({}))"
         columns += [f"{gross.format(q.of.name)} AS gross{n}" for q, n in self._place.items() if q.inexact]
         query = f"SELECT person, {'cell, ' * (space.cells > 1)}{', '.join(columns)} FROM ({rows})"
-        self._parts = f"({query})" if by_row and counts_only else "__parts"
+        self._parts = f"({query})" if by_row and counts_only and not live else "__parts"
         self._counted = None
         # The engine knows how many rows each person has. Cells that were chosen may hold only some of them.
         if (

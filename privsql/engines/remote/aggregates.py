@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from privsql.engines.remote import binder
 from privsql.engines.remote.binder import Node
 from privsql.engines.remote.scalars import EXACT, NUMBERS, constant, fit, literal, saturated
-from privsql.engines.remote.values import NULL, TINIEST, Unsupported, Value, digits, family, holes, of_type
+from privsql.engines.remote.values import NULL, Unsupported, Value, digits, family, holes, of_type
 
 if TYPE_CHECKING:
     from privsql.engines.remote.expressions import Expressions
@@ -100,15 +100,17 @@ def _aggregate(
             return writer.call("/", [writer.cast(part, "DOUBLE") for part in parts])
         case "sum", "float":
             value = saturated(dialect, writer.cast(value, "DOUBLE"), 1e290)
-            return call(
-                "sum", "DOUBLE", value, most=value.most * _ROWS, least=max(value.least * 2**-54, TINIEST)
-            )
+            return call("sum", "DOUBLE", value, most=value.most * _ROWS, least=value.least * 2**-54)
         case "sum" | "count_if", "int" | "decimal" | "boolean" | "null":
             value = value if value.family in EXACT else writer.cast(value, "INTEGER")
             type_ = f"DECIMAL(38,{digits(value.type)[1]})" if value.family == "decimal" else "HUGEINT"
-            if value.type == "BIGINT":
-                value = dialect.form("summand", value.type, value, most=value.most)
-            return fit(dialect, call("sum", type_, value, most=value.most * _ROWS), type_)
+            most = value.most * _ROWS
+            if value.type == "BIGINT" and not distinct:
+                total = dialect.form("sum of bigints", type_, _in_place(value), over, most=most)
+            else:
+                value = writer.cast(value, "HUGEINT") if value.type == "BIGINT" else value
+                total = call("sum", type_, value, most=most)
+            return fit(dialect, total, type_)
     raise Unsupported(f"{name}({value.type})")
 
 

@@ -106,7 +106,9 @@ class RemoteEngine:
             read += {self._policy.parent(name) or name} - set(read)
             try:
                 unaltered = locate(self._link, name, self._policy.tables[name]) == self._host.stored[name]
-            except PolicyError:
+            except OperationalError:
+                raise
+            except (PolicyError, DatabaseError):
                 unaltered = False
             if not unaltered:
                 raise OperationalError(_ALTERED)

@@ -151,7 +151,7 @@ class Expressions:
         alike = left.type == query.type or {left.family, query.family} <= set(EXACT)
         if node["comparison_type"] != "COMPARE_EQUAL" or not alike:
             raise Unsupported("IN between different types")
-        return fill("{0} IN {1}", "BOOLEAN", left, query, aggregated=True)
+        return self.dialect.form("in query", "BOOLEAN", left, query, aggregated=True)
 
     def _function(self, node: Node) -> Value:
         name = main_name(node["function_name"].lower())

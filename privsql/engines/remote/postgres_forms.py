@@ -38,6 +38,7 @@ _FORMS = {
     "let": "SELECT ({2}) FROM (SELECT {1} AS {0} OFFSET 0) AS let",
     # IS NOT DISTINCT FROM cannot be the key of a hash join. The last test seldom runs.
     "same": "coalesce({0}, {2}) = coalesce({1}, {2}) AND (({1} <> {2}) IS TRUE OR ({0} IS NULL) = ({1} IS NULL))",
+    "in query": "{0} IN {1}",
     "row": "CAST(ARRAY[{0}] AS text)",
     "hash": "hash_record_extended(ROW({0}), 0)",
     "unnest": "unnest(ARRAY[{0}])",
@@ -85,7 +86,7 @@ _FORMS = {
         + mod({{0}}, 86400000000) * INTERVAL '1 microsecond'""",
     "add_months": f"{{0}} + make_interval(months => CAST({between(1, -48_000, 48_000)} AS integer))",
     # Aggregates
-    "summand": "{0}",
+    "sum of bigints": "sum({0}){1}",
     "collect": "array_agg",
     "pick": "(array_agg({0} ORDER BY $order) FILTER (WHERE {1}))[1]",
     "pick key": "{0}",

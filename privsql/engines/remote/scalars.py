@@ -11,7 +11,6 @@ from privsql.engines.remote.values import (
     INTEGER_BITS,
     LARGEST,
     NULL,
-    TINIEST,
     Dialect,
     Unsupported,
     Value,
@@ -169,10 +168,10 @@ def _of_floats(dialect: Dialect, operator: str, arguments: Sequence[Value]) -> V
     if operator == "%":
         return dialect.form("% of floats", "DOUBLE", a, b)
     if operator in "+-":
-        most, least = a.most + b.most, max(min(a.least, b.least) * 2**-54, TINIEST)
+        most, least = a.most + b.most, min(a.least, b.least) * 2**-54
         if most > LARGEST:
             a, b = (saturated(dialect, value, LARGEST / 2) for value in (a, b))
-        return dialect.fill(f"{{0}} {operator} {{1}}", "DOUBLE", a, b, most=min(most, LARGEST), least=least)
+        return dialect.fill(f"{{0}} {operator} {{1}}", "DOUBLE", a, b, most=most, least=least)
     most, least = (a.most * b.most, a.least * b.least)
     if operator == "/":
         most, least = a.most / b.least, a.least / (b.most or 1)
@@ -180,8 +179,7 @@ def _of_floats(dialect: Dialect, operator: str, arguments: Sequence[Value]) -> V
         return dialect.form(f"{operator} of floats", "DOUBLE", a, b)
     template = f"{{0}} {operator} {{1}}" if operator == "*" or (b.constant and b.most) else _DIVIDE
     infinity = literal(dialect, "inf", "DOUBLE")
-    sizes = {"most": min(most * _SLACK, LARGEST), "least": max(least / _SLACK, TINIEST)}
-    return dialect.fill(template, "DOUBLE", a, b, infinity, **sizes)
+    return dialect.fill(template, "DOUBLE", a, b, infinity, most=most * _SLACK, least=least / _SLACK)
 
 
 _DIVIDE = "CASE WHEN {1} = 0 THEN {0} * {2} ELSE {0} / nullif({1}, 0) END"

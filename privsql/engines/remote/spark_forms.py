@@ -45,6 +45,9 @@ _FORMS = {
     "cast": "{1}({0})",
     "let": "transform(array({1}), {0} -> ({2}))[0]",
     "same": "{0} <=> {1}",
+    # In a select list, Spark's own IN gives false where it should give NULL.
+    "in query": """CASE WHEN {0} IN {1} THEN true WHEN EXISTS (SELECT 1 FROM {1} AS listed WHERE listed.c0 IS NULL)
+        OR ({0} IS NULL AND EXISTS {1}) THEN NULL ELSE false END""",
     "row": "to_json(array({0}))",
     "hash": "xxhash64({0})",
     "unnest": "explode(array({0}))",
@@ -90,7 +93,9 @@ _FORMS = {
     "timestamp": f"timestamp_micros({MICROS})",
     "add_months": f"{{0}} + make_ym_interval(0, CAST({between(1, -48_000, 48_000)} AS int))",
     # Aggregates
-    "summand": "CAST({0} AS decimal(28, 0))",
+    # In three parts of 21 bits, each good for 2^42 rows. A sum of wide decimals is several times slower.
+    "sum of bigints": """CAST(sum(shiftright({0}, 42)){1} AS decimal(20, 0)) * 4398046511104BD
+        + CAST(sum(shiftright({0}, 21) & 2097151){1} AS decimal(20, 0)) * 2097152BD + sum({0} & 2097151){1}""",
     "collect": "collect_list",
     "pick": """get(array_sort(collect_list(named_struct('x', {0}, $keys)) FILTER (WHERE {1}),
         (l, r) -> coalesce($order, 0)), 0).x""",

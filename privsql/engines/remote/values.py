@@ -127,7 +127,8 @@ class Dialect:
         sql = sql if _is_closed(template) and not named else f"({sql})"
         sql = self.forms["text"].format(sql) if type_ == "VARCHAR" else sql
         aggregated = any(value.aggregated for value in values)
-        return replace(of_type(sql, type_), **{"weight": weight, "aggregated": aggregated, **known})
+        made = replace(of_type(sql, type_), **{"weight": weight, "aggregated": aggregated, **known})
+        return replace(made, most=min(made.most, LARGEST), least=max(made.least, TINIEST))
 
 
 @lru_cache(maxsize=1024)

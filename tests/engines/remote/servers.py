@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,9 @@ class Postgres:
         with psycopg.connect(self.address, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
+
+    def is_busy(self):
+        return bool(self.run("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
 
     def in_database(self, name):
         return Postgres(f"{self.address.rpartition('/')[0]}/{name}")
@@ -80,6 +84,13 @@ class Spark:
         for table in self.session.catalog.listTables():
             self.run(f"DROP {'VIEW' if table.tableType == 'VIEW' else 'TABLE'} {table.name}")
         return self
+
+    def is_busy(self):
+        """Whether a small job has to wait for a core."""
+        job = threading.Thread(target=self.run, args=["SELECT max(id) FROM range(9)"], daemon=True)
+        job.start()
+        job.join(3)
+        return job.is_alive()
 
     def executors_with_tasks(self):
         """Each has a folder of blocks, and the driver writes no shuffle."""

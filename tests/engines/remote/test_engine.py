@@ -2,8 +2,10 @@
 
 import datetime as dt
 import json
+import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import duckdb
@@ -21,6 +23,17 @@ from tests.engines.remote.servers import free_port, fresh
 from tests.proxy.serving import Server
 from tests.support import HUGE, connect, spent, write_policy
 
+ENDLESS = {
+    "postgres": "SELECT pg_sleep(600) AS c0",
+    "spark": "SELECT max(xxhash64(id)) AS c0 FROM range(0, 10000000000000, 1, 2)",
+}
+CLIENT = """
+import sys
+from privsql.engines.remote.links import open_link
+with open_link(sys.argv[1]).session() as session:
+    print(flush=True)
+    session.fetch(sys.argv[2], ["BIGINT"])
+"""
 SECRET = "hunter2hunter2"
 VISITS = "visits: {{protection: noise, unit: id, from: {}, columns: {{ward: {{values: [0, 1, 2]}}}}}}"
 
@@ -260,14 +273,28 @@ def test_whatever_reads_the_source_is_read_only(postgres):
 
 
 def test_a_statement_is_stopped_at_its_time_limit(server):
-    endless = {
-        "postgres": "SELECT pg_sleep(600) AS c0",
-        "spark": "SELECT max(xxhash64(id)) AS c0 FROM range(10000000000000)",
-    }
     with closing(links.open_link(server.address, seconds=1)) as link, link.session() as session:
         with pytest.raises(privsql.DatabaseError, match=r"(?i)cancel") as caught:
-            session.fetch(endless[server.name], ["BIGINT"])
+            session.fetch(ENDLESS[server.name], ["BIGINT"])
         assert not isinstance(caught.value, privsql.OperationalError)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_statement_stops_with_its_client(server, how):
+    """The proxy cancels a query by killing its worker."""
+    command = [sys.executable, "-c", CLIENT, server.address, ENDLESS[server.name]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as client:
+        try:
+            client.stdout.readline()
+            assert _soon(server.is_busy)
+            client.send_signal(how)
+            assert _soon(lambda: not server.is_busy())
+        finally:
+            client.kill()
+
+
+def _soon(condition):
+    return any(condition() or time.sleep(0.2) for _ in range(100))
 
 
 def test_every_kind_of_column_is_served(postgres, tmp_path):

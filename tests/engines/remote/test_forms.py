@@ -54,6 +54,8 @@ MORE = [
     CAST(n AS VARCHAR); CAST(b AS VARCHAR); CAST(x AS BOOLEAN); CAST(ts AS DATE); CAST(d AS TIMESTAMP);
     n * m; n - m; abs(n); -n; round(n, -1); x / 0; 0 / x; x * 1e300; x * 1e-300; n // 0; n // -1; n % 0;
     power(0, x); power(x, -0.5); power(-2, x); s IN ('a', 'x''${y}"😀'); split_part(s, '', n); lpad(s, 3, '')""",
+    # Nested so deeply that the guards must name their arguments.
+    "sqrt(" * 6 + "x" + " / y * x)" * 6,
 ]
 CALLS = [*ENTRIES, *(call.strip() for calls in MORE for call in calls.split(";"))]
 
@@ -219,6 +221,12 @@ def test_no_aggregate_or_step_of_a_release_can_fail(world):
             ).fetchone()[0]
             > 9
         )
+
+
+def test_a_sum_of_bigints_is_exact_past_64_bits(world):
+    query = "SELECT 0 AS k0, sum(bigint_0) AS low, sum(bigint_0) FILTER (bigint_0 > 0) AS high FROM awkward"
+    (got,), (wanted,) = (world.rows(engine, query).to_pylist() for engine in (world.engine, world.local))
+    assert got == wanted and got["high"] > 2**66
 
 
 def test_the_awkward_values_do_break_unguarded_calls(world):

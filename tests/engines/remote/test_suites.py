@@ -37,7 +37,7 @@ def test_the_planners_cases_converge(server, tmp_path):
     texts = [text for text in texts if "-- refused" not in text and "(answered)" not in text]
     texts = some(texts, 7 if server.name == "postgres" else 40)
     # Each takes Spark some seconds.
-    texts = texts[::3] if WHOLE and server.name == "spark" else texts
+    texts = texts[::4] if WHOLE and server.name == "spark" else texts
     script, refused = (fixtures.FOLDER / "_tables.sql").read_text(), []
     with closing(Bench(tmp_path, YAML(typ="safe").load(fixtures.TABLES), script, server)) as bench:
         for text in texts:
@@ -48,6 +48,22 @@ def test_the_planners_cases_converge(server, tmp_path):
     assert len(refused) <= 1 + 0.05 * len(texts), "\n\n".join(refused)
 
 
+def test_a_subquery_keeps_its_nulls(server, tmp_path):
+    script = """CREATE SCHEMA raw;
+        CREATE TABLE raw.t AS SELECT n // 2 AS who, nullif(n % 5, 0) AS x, nullif(n % 7, 0) AS y FROM range(70) r(n);
+        CREATE TABLE raw.p AS SELECT nullif(n, 0) AS x FROM range(3) r(n);
+        CREATE TABLE t AS FROM raw.t; CREATE TABLE p AS FROM raw.p"""
+    tables = {"t": {"protection": "noise", "unit": "who"}, "p": {"protection": "public"}}
+    with closing(Bench(tmp_path, tables, script, server)) as bench:
+        for value in (
+            "x IN (SELECT x FROM p)",
+            "x IN (SELECT y FROM t AS u WHERE u.who = t.who AND u.x > 1)",
+            "(SELECT count(*) FROM t AS u WHERE u.who = t.who AND u.x > 3) = 0",
+        ):
+            sql = f"SELECT {value}, count(*) FROM t GROUP BY 1"
+            bench.compare(bench.answer(sql), sql)
+
+
 def test_one_person_moves_no_total_past_its_bound_unless_clipping_is_removed(server, tmp_path, monkeypatch):
     tables = {"visits": {"protection": "noise", "unit": "who", "columns": {"ward": {"values": [0, 1, 2, 3]}}}}
     with closing(Bench(tmp_path, tables, SCRIPT, server)) as bench:
@@ -55,6 +71,8 @@ def test_one_person_moves_no_total_past_its_bound_unless_clipping_is_removed(ser
         if WHOLE or server.name == "postgres":
             assert bench.audit("SELECT DISTINCT room FROM visits", 2, "auto")["head count"]
             assert bench.audit(BY_WARD, 2, "staircase")["staircase"]
+            many_cells = "SELECT cost, count(*) FROM visits WHERE cost BETWEEN 0 AND 199 GROUP BY 1"
+            assert bench.audit(many_cells, 40, "laplace")["total"]
             no_clipping(monkeypatch)
             with pytest.raises(Breach):
                 bench.audit(BY_WARD, 2, "laplace")
