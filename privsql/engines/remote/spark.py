@@ -5,6 +5,8 @@ statement, and each step that it keeps is a local checkpoint: one that is lost f
 """
 
 import secrets
+import subprocess
+import sys
 import threading
 import warnings
 import weakref
@@ -25,6 +27,7 @@ warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
 warnings.filterwarnings("ignore", "The SQL config 'spark.sql.parser.escapedStringLiterals'")
 from pyspark.errors import AnalysisException, PySparkException  # noqa: E402
 from pyspark.sql import types as spark_types  # noqa: E402
+from pyspark.sql.connect.client.core import DefaultChannelBuilder  # noqa: E402
 from pyspark.sql.connect.client.retries import DefaultPolicy  # noqa: E402
 from pyspark.sql.connect.dataframe import DataFrame  # noqa: E402
 from pyspark.sql.connect.plan import SQL, CachedRemoteRelation, RemoveRemoteCachedRelation  # noqa: E402
@@ -54,6 +57,12 @@ _PLAIN = {
     },
     **{"int": "INTEGER", "timestamp": TIMESTAMPTZ, "timestamp_ntz": "TIMESTAMP"},
 }
+_WATCHER = """
+import sys
+told = sys.stdin.read().split(" ", 1)
+from privsql.engines.remote.spark import end_abandoned
+end_abandoned(*told)
+"""
 _ROW_ID = StoredColumn("VARCHAR", "concat(_metadata.file_path, ' ', _metadata.row_index)")
 _ROW_NUMBER = StoredColumn("BIGINT", "monotonically_increasing_id()")
 
@@ -74,9 +83,10 @@ class Link:
         """A session of its own, so that its settings and tables touch no other."""
         try:
             spark = SparkSession(self._address)
+            watcher = _watch(self._address, spark.session_id) if self._seconds else None
             # A channel that is still open when Python ends makes it hang.
-            self._release = weakref.finalize(self, _release, spark)
-            # By default a client tries for ten minutes, and a query goes on after its client is killed.
+            self._release = weakref.finalize(self, _release, spark, watcher)
+            # By default a client tries for ten minutes.
             spark.client.set_retry_policies([DefaultPolicy(max_retries=1)])
             spark.client.disable_reattachable_execute()
             spark.conf._set_all(_SETTINGS, silent=False)  # type: ignore[arg-type]
@@ -143,7 +153,33 @@ class Link:
             self._release()
 
 
-def _release(spark: SparkSession) -> None:
+def _watch(address: str, session: str) -> subprocess.Popen[bytes]:
+    """Spark goes on with a query whose client was killed, which is how the proxy cancels one.
+
+    So a process waits for this one's end of a pipe to close, and then ends the session.
+    """
+    command = [sys.executable, "-P", "-c", _WATCHER]
+    quiet = subprocess.DEVNULL
+    watcher = subprocess.Popen(
+        command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    assert watcher.stdin
+    watcher.stdin.write(f"{session} {address}".encode())
+    return watcher
+
+
+def end_abandoned(session: str, address: str) -> None:
+    channel = DefaultChannelBuilder(address)
+    channel.set("session_id", session)
+    spark = SparkSession(channel)
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=1)])
+    _release(spark, None)
+
+
+def _release(spark: SparkSession, watcher: subprocess.Popen[bytes] | None) -> None:
+    if watcher:
+        with watcher:
+            watcher.kill()
     with suppress(PySparkException, grpc.RpcError):
         spark.client.release_session()
     spark.client.close()

@@ -30,7 +30,7 @@ ENDLESS = {
 CLIENT = """
 import sys
 from privsql.engines.remote.links import open_link
-with open_link(sys.argv[1]).session() as session:
+with open_link(sys.argv[1], seconds=120).session() as session:
     print(flush=True)
     session.fetch(sys.argv[2], ["BIGINT"])
 """
@@ -294,7 +294,10 @@ def test_a_statement_stops_with_its_client(server, how):
 
 
 def _soon(condition):
-    return any(condition() or time.sleep(0.2) for _ in range(100))
+    end = time.monotonic() + 60
+    while not (met := condition()) and time.monotonic() < end:
+        time.sleep(0.2)
+    return met
 
 
 def test_every_kind_of_column_is_served(postgres, tmp_path):

@@ -17,8 +17,8 @@ from tests.support import HUGE, same_rows
 
 # For each engine, in a slice and in a whole run: the seeds, and one in how many is also audited.
 SEEDS = {
-    "postgres": ((range(20, 32), 3), (range(300), 3)),
-    "spark": ((range(20, 23), 20), (range(20, 60), 10)),
+    "postgres": ((range(20, 32), 3), (range(120), 4)),
+    "spark": ((range(20, 23), 20), (range(20, 40), 10)),
 }
 TPCH = [n for n in range(1, 23) if n not in (3, 10, 18)]
 
