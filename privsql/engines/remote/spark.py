@@ -246,6 +246,9 @@ class _Session:
         return name
 
     def add(self, rows: pa.Table, types: Sequence[str]) -> str:
+        if not rows.num_rows:  # PySpark will not take the types from an empty table
+            nulls = (f"CAST(NULL AS {SPARK.type(type_)}) AS c{n}" for n, type_ in enumerate(types))
+            return f"(SELECT {', '.join(nulls)} WHERE false)"
         with self._running() as spark:
             name = self._offer(spark.createDataFrame(rows))
         columns = (f"CAST(c{n} AS {SPARK.type(type_)}) AS c{n}" for n, type_ in enumerate(types))
