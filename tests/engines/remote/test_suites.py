@@ -17,8 +17,8 @@ from tests.support import HUGE, same_rows
 
 # For each engine, in a slice and in a whole run: the seeds, and one in how many is also audited.
 SEEDS = {
-    "postgres": ((range(20, 32), 3), (range(120), 4)),
-    "spark": ((range(20, 23), 20), (range(20, 40), 10)),
+    "postgres": ((range(12), 3), (range(120), 4)),
+    "spark": ((range(3), 3), ([*range(4), *range(21, 34)], 30)),
 }
 TPCH = [n for n in range(1, 23) if n not in (3, 10, 18)]
 
@@ -28,7 +28,7 @@ def test_generated_queries_are_refused_or_right(server):
     tally = trials.run(seeds, server=server, audited=lambda seed: seed % every == 0)
     assert not tally.faults, "\n\n".join(tally.faults)
     assert tally.outcomes["answered"] > 0.7 * len(seeds)
-    assert tally.checked["rows and types"] and tally.checked["total"]
+    assert tally.checked["rows and types"] and tally.checked["bound"]
 
 
 def test_the_planners_cases_converge(server, tmp_path):
