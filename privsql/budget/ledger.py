@@ -64,7 +64,6 @@ class Ledger:
         """
         cost = composition.checked(cost)
         self._budget(analyst)
-        # An answer once paid for stays so, so what looks free here cannot turn into a charge below.
         free = reuse and self.peek(analyst, key)
         if not free and analyst not in self._caught_up:
             # After a budget is edited this reads the whole history, which must not happen under the lock.
@@ -80,6 +79,8 @@ class Ledger:
             if reuse and (own := answers.paid_for(self._db, analyst, key)) is not None:
                 entry = self._record("repeated", analyst, sql)
                 return Admission(answers.load(self._db, own), False, analyst, key, entry, own)
+            if free:  # a crash or a failover has just lost it, and this transaction is not durable
+                raise OperationalError("The ledger has lost this query's stored answer. Try again.")
             first = answers.first_draw(self._db, key) if reuse else None
             if read:
                 entry = self._charge_periods(analyst, cost, sql, read, fresh=first is None)

@@ -75,8 +75,7 @@ def draft_policy(
         example = data.example()
 
     budget = {
-        "budget": Noted({"epsilon": 10}, "all that this analyst may ever spend"),
-        "epsilon": Noted(0.5, "a query"),
+        "budget": Noted({"epsilon": 10}, "all that this analyst may ever spend; a query costs a twentieth")
     }
     top = {
         "version": 1,

@@ -11,6 +11,7 @@ from privsql.plan.context import Context, label
 from privsql.plan.ownership import Rows
 from privsql.plan.relations import Filter, Join, JoinKind, Node, ids_in, outputs
 from privsql.plan.render import Renderer
+from privsql.policy.files import is_address
 from privsql.sql import types
 from privsql.sql.trees import Expr, bare, call, column, named, select
 
@@ -249,6 +250,8 @@ def _matches(
             bare(mine)
             for mine, theirs in [*sides, *(pair[::-1] for pair in sides)]
             if ids_in(mine) and ids_in(mine) <= public[item] and ids_in(theirs) <= known
+            # A live source computes an expression in its own way, which may make more values equal.
+            if isinstance(bare(mine), exp.Column) or not is_address(context.policy.source)
             # Values that are distinct as they stand may be equal once they are rounded for the comparison.
             if (pair := context.types([bare(mine), bare(theirs)]))[0] == "DOUBLE" or _rounds_neither(*pair)
         ]

@@ -356,3 +356,11 @@ class TestThreads:
         with ThreadPoolExecutor(6) as pool:
             counts = pool.map(lambda _: exhaust(open_ledger(), epsilon="0.1")[0], range(6))
             assert sum(counts) == 301
+
+
+def test_a_stored_answer_that_is_lost_does_not_become_an_unsynced_charge(open_ledger, monkeypatch):
+    ledger = open_ledger(alice=10)
+    monkeypatch.setattr(ledger, "peek", lambda *_: True)
+    with pytest.raises(OperationalError, match="lost this query's stored answer"):
+        ask(ledger)
+    assert spent(ledger) == 0

@@ -12,7 +12,7 @@ from sqlglot import exp
 import privsql_udfs
 from privsql.engines.connection import connect, lock_down
 from privsql.engines.protocol import PERSON, Schema
-from privsql.engines.remote.links import Link, open_link
+from privsql.engines.remote.links import Link, open_link, without_secrets
 from privsql.engines.remote.serving import RemoteHost, locate
 from privsql.engines.remote.snapshot import RemoteSnapshot
 from privsql.engines.remote.statements import Relation
@@ -62,8 +62,7 @@ class RemoteEngine:
 
     def _verified(self, period: str) -> tuple[RemoteHost, dict[str, str]]:
         policy, sources = self._policy, {}
-        # The address without its user and settings, which may be secret.
-        place = str(policy.source).partition("?")[0].partition(";")[0].rpartition("@")[2]
+        place = without_secrets(str(policy.source))
         faults: list[Fault] = []
         # Verifying reads every row, so the limit on a query's time is not for it.
         link = open_link(str(policy.source))

@@ -192,7 +192,12 @@ class Expressions:
         if name in ("row", "struct_pack"):
             # Only ever compared for equality, so any one-to-one spelling will do.
             texts = [cast(dialect, value, "VARCHAR", lenient=True) for value in arguments]
-            return dialect.fill(dialect.forms["row"].format(holes(len(texts))), "VARCHAR", *texts)
+            row = dialect.fill(dialect.forms["row"].format(holes(len(texts))), "VARCHAR", *texts)
+            if name == "row":
+                return row
+            # A person's id, which is nobody's if a part is missing.
+            whole = holes(len(arguments), 1, " IS NOT NULL AND ")
+            return dialect.fill(f"CASE WHEN {whole} IS NOT NULL THEN {{0}} END", "VARCHAR", row, *arguments)
         if name in ("concat", "concat_ws"):
             texts = [literal(dialect, "", "VARCHAR")] * (name == "concat")
             texts += [self.cast(value, "VARCHAR") for value in arguments]

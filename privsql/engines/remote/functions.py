@@ -38,14 +38,16 @@ _MONTHS = "January,February,March,April,May,June,July,August,September,October,N
 _SHORT = "1000000000"
 """Longer than any text."""
 
+_LOGARITHM = "CASE WHEN abs({0}) < 0.5 THEN {0} ELSE _rint({0} * 1e14) / 1e14 END"
+"""The rounding makes the logarithm of a power whole. It would cost a small one its last digits."""
+
 _DEFINITIONS = {
     **{f"{name}(number)": f"_{name}(a)" for name in _FLOAT.split()},
     "power(number, number)": "_power(a, b)",
     "atan2(number, number)": "_atan2(a, b)",
     "log(number)": "_log10(a)",
-    # The rounding makes the logarithm of a power whole.
-    "log(number, number)": "_rint(ln(b) / ln(a) * 1e14) / 1e14",
-    "log2(number)": "_rint(ln(a) * 144269504088896.34e0) / 1e14",
+    "log(number, number)": _LOGARITHM.format("ln(b) / ln(a)"),
+    "log2(number)": _LOGARITHM.format("ln(a) * 1.4426950408889634e0"),
     "round(float)": "trunc(a + CASE WHEN a < 0 THEN -0.49999999999999994e0 ELSE 0.49999999999999994e0 END)",
     "round(float, int)": "CASE WHEN abs(a) < 1e17 THEN round(a * power(10, b)) / power(10, b) ELSE a END",
     "sign(number)": "CASE WHEN a < 0 THEN -1 WHEN a = 0 THEN 0 WHEN a > 0 THEN 1 END",

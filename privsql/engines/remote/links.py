@@ -85,6 +85,11 @@ def open_link(address: str, seconds: float | None = None) -> Link:
     return link
 
 
+def without_secrets(address: str) -> str:
+    """What says which database it is, and stays the same when a password is changed."""
+    return re.sub(r"(?<=//)[^/]*@|(?<=[?&;])\w*(password|token)=[^&;]*", "", address)
+
+
 _REASONS = {
     "password": "the password is missing or wrong",
     "UNAUTHENTICATED|PERMISSION_DENIED|pg_hba|not permitted": "the server does not let this user in",

@@ -39,7 +39,7 @@ _COLUMNS = """
     FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
     JOIN pg_catalog.pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
     LEFT JOIN pg_catalog.pg_collation o ON o.oid = a.attcollation
-    WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped
+    WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated <> 'v'
       AND has_column_privilege(a.attrelid, a.attnum, 'SELECT') ORDER BY a.attnum"""
 # A table's index does not cover the tables that inherit from it.
 _KEYS = """
@@ -118,7 +118,10 @@ class Link:
                 ELSE regexp_replace(CAST($x AS VARCHAR), ' [(]BC[)](.*)', '\\1 BC') END"""
         if family(type_) == "float":
             return "replace(CAST(CAST($x AS DOUBLE) AS VARCHAR), '-nan', 'nan')"
-        return "replace(CAST($x AS VARCHAR), chr(0), chr(65533))"
+        # PostgreSQL has no NUL. Texts that differ must still differ, or a join would match more than was counted.
+        marked = "replace($x, chr(0), chr(65533)) || md5($x)"
+        plain = "CAST($x AS VARCHAR)"
+        return f"CASE WHEN contains($x, chr(0)) THEN {marked} ELSE $x END" if type_ == "VARCHAR" else plain
 
     def received(self, type_: str) -> str:
         is_instant = family(type_) in ("date", "timestamp")

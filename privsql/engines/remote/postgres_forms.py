@@ -115,4 +115,4 @@ _TYPES = {
     },
 }
 
-POSTGRES = Dialect("PostgreSQL", _TYPES, with_shared(_FORMS, "float8"))
+POSTGRES = Dialect("PostgreSQL", _TYPES, with_shared(_FORMS, "float8"), widest_row=7_900)

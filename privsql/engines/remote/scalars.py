@@ -85,6 +85,12 @@ def cast(dialect: Dialect, value: Value, type_: str, lenient: bool = False) -> V
             return wide if type_ == "DOUBLE" else dialect.form("to float", type_, wide)
         case "float", "int" if type_ in INTEGER_BITS:
             return fit(dialect, dialect.form("rint", "DOUBLE", value, most=value.most + 1), type_)
+        case "float", "decimal" if scale := digits(type_)[1]:
+            # DuckDB scales the float and then rounds, so 1.005 becomes 1.00.
+            factors = [cast(dialect, value, "DOUBLE"), literal(dialect, f"1e{scale}", "DOUBLE")]
+            steps = cast(dialect, _of_floats(dialect, "*", factors), "DECIMAL(38,0)")
+            step = literal(dialect, f"{Decimal(1).scaleb(-scale):f}", f"DECIMAL({scale},{scale})")
+            return fit(dialect, dialect.fill("{0} * {1}", type_, steps, step, most=LARGEST), type_)
         case "float", "int" | "decimal":
             return _round_into(dialect, dialect.form("float to number", "DOUBLE", value, target), type_)
         case "text", "int" | "decimal" | "float":

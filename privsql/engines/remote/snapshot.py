@@ -12,6 +12,7 @@ from privsql.engines.remote.links import Link, Session
 from privsql.engines.remote.statements import Relation, translate
 from privsql.engines.remote.values import NULL, Unsupported, of_type
 from privsql.engines.trees import cast, column, describe, fill, select, table, text_of
+from privsql.errors import OperationalError
 
 _INTERVAL = "TRY(make_timestamp(CAST($x AS BIGINT)) - make_timestamp(0))"
 
@@ -33,7 +34,16 @@ class RemoteSnapshot:
         self._cursor.register("__sent", rows)
         types = describe(self._cursor, table("__sent"))
         items = {f"c{n}": fill(self._link.sent(t), x=column(c)) for n, (c, t) in enumerate(types.items())}
-        self._offer(name, types, self._local.fetch(text_of(select(items).from_(table("__sent")))))
+        sent = self._local.fetch(text_of(select(items).from_(table("__sent"))))
+        # A join's matches were counted here, so values that differ here must not become equal there.
+        for before, after in zip(rows.columns, sent.columns, strict=True):
+            clamped = pa.types.is_temporal(before.type) or pa.types.is_decimal(before.type)
+            if name.startswith("__input") and clamped and len(after.unique()) < len(before.unique()):
+                raise OperationalError(
+                    f"A public subquery gives several values that are out of {self._link.dialect.name}'s range, "
+                    "which it could not tell apart. Filter them out there."
+                )
+        self._offer(name, types, sent)
 
     def _offer(self, name: str, types: Mapping[str, str], rows: pa.Table) -> None:
         stored = self._session.add(rows, [*types.values()])
@@ -49,10 +59,19 @@ class RemoteSnapshot:
             # With no row at all, Spark would plan nothing of what reads it.
             nulls = select({c: cast(fill("NULL"), t.replace(NULL, "INTEGER")) for c, t in types.items()})
             self.add(name, self._local.fetch(text_of(nulls)))
-        self._session.plan(self.translate(query, strict=True).query)
+        self._session.plan(self._storable(self.translate(query, strict=True)).query)
+
+    def _storable(self, relation: Relation) -> Relation:
+        """Judged by the types alone: a NULL takes no room, so only some people's rows would be too long."""
+        widest = self._link.dialect.widest_row
+        # A value of varying length is moved out of the row only if it takes over 24 bytes.
+        varying = (v.family in ("text", "decimal") or v.type == "HUGEINT" for _, v in relation.columns)
+        if sum(32 if varies else 8 for varies in varying) > widest:
+            raise Unsupported("so many different values at once")
+        return relation
 
     def keep(self, name: str, query: str) -> None:
-        relation = self.translate(query)
+        relation = self._storable(self.translate(query))
         self._tables[name.lower()] = relation.stored_as(self._session.keep(relation.query))
 
     def _bring(self, query: str) -> str:

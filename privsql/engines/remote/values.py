@@ -83,6 +83,8 @@ class Dialect:
     types: Mapping[str, str]
     forms: Mapping[str, str]
     """Templates with the arguments {0}, {1}... A form that is missing is refused."""
+    widest_row: float = math.inf
+    """The bytes that a row of a kept table may take."""
 
     def type(self, type_: str) -> str:
         if family(type_) == "decimal" or type_ == "HUGEINT":

@@ -330,3 +330,50 @@ def test_the_proxy_serves_a_live_source(postgres, tmp_path):
     ):
         con.execute(f"SET epsilon = {HUGE}")
         assert con.execute("SELECT count(*) FROM visits WHERE cost / 2 < 9").fetchall() == [(1000,)]
+
+
+@pytest.fixture
+def thirty(postgres, tmp_path):
+    rows = pa.table({"id": range(30), "zero": [0] * 30, "s": ["twenty letters of it"] * 30})
+    with opened(
+        tmp_path, postgres, f"t: {{protection: noise, unit: id, from: {postgres.load('t', rows)}}}"
+    ) as con:
+        yield con
+
+
+@pytest.mark.parametrize("aimed_at", [5, 99])
+def test_a_row_too_long_to_keep_is_refused_whoever_has_it(thirty, aimed_at):
+    counts = ", ".join(f"count(DISTINCT z || '{n:03}')" for n in range(260))
+    with pytest.raises(privsql.QueryRefused, match="so many different values"):
+        thirty.execute(f"SELECT {counts} FROM (SELECT CASE WHEN id = {aimed_at} THEN s END AS z FROM t)")
+    assert spent(thirty) == 0
+
+
+def test_public_values_that_the_engine_would_merge_cannot_multiply_a_row(thirty):
+    hexes = "(SELECT '0x' || hex(range) AS k FROM range(2000))"
+    with pytest.raises(privsql.QueryRefused, match="2,000 public rows"):
+        thirty.execute(f"SELECT count(*) FROM t JOIN {hexes} AS a ON coalesce(TRY_CAST(k AS INT), 0) = zero")
+    texts = "(SELECT 'a' || chr(CAST(65533 * range AS INT)) AS k FROM range(2))"
+    sql = f"SELECT count(*) FROM t JOIN {texts} AS a ON k = CASE WHEN zero = 0 THEN 'a' || chr(65533) END"
+    assert thirty.execute(sql).fetchall() == [(30,)]
+    days = "(SELECT DATE '5880000-01-01' + CAST(range AS INT) AS k FROM range(5))"
+    with pytest.raises(privsql.OperationalError, match="out of PostgreSQL's range"):
+        thirty.execute(
+            f"SELECT count(*) FROM t JOIN {days} AS a ON k = DATE '2020-01-01' + CAST(zero AS INT)"
+        )
+
+
+def test_a_unit_with_a_missing_part_is_nobodys(server, tmp_path):
+    pairs = server.load("pairs", pa.table({"a": range(30), "b": range(30)}))
+    with opened(tmp_path, server, f"t: {{protection: noise, unit: [a, b], from: {pairs}}}") as con:
+        server.run(f"INSERT INTO {pairs} VALUES {', '.join(f'({n}, NULL)' for n in range(30))}")
+        assert con.execute("SELECT count(*) FROM t").fetchall() == [(30,)]
+
+
+def test_the_data_version_follows_the_database_and_not_the_password():
+    same = [f"postgresql://u:{word}@h/d?password={word}&port=1" for word in ("a;b", "c?d")]
+    assert links.without_secrets(same[1]) == "postgresql://h/d?&port=1"
+    assert "a;b" not in links.without_secrets(same[0])
+    assert links.without_secrets("postgresql:///?dbname=a") != links.without_secrets(
+        "postgresql:///?dbname=b"
+    )
