@@ -46,7 +46,9 @@ def own_version(name: str, entry: Table, source: Source) -> str:
     rules = entry.columns.values()
     hierarchies = [c.hierarchy for c in rules] + [c.generalize.hierarchy for c in rules if c.generalize]
     data = secrets.token_hex(16) if source.stamp is None else source.stamp
-    return digest(name, entry, data, files.stamp(filter(None, hierarchies)))
+    # Without the defaults, so that a release which adds a key still finds the stored answers.
+    written = entry.model_dump(exclude_defaults=True, warnings=False)
+    return digest(name, written, data, files.stamp(filter(None, hierarchies)))
 
 
 def serve_tables(
