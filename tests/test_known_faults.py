@@ -40,7 +40,7 @@ def con(tmp_path):
 @pytest.fixture
 def draws(monkeypatch):
     """The epsilon of every draw of noise, read from the SQL that the private engine runs."""
-    from privsql.engines.duckdb import _Snapshot
+    from privsql.engines.duckdb import DuckDBSnapshot
 
     seen = []
 
@@ -50,8 +50,8 @@ def draws(monkeypatch):
         )
         return run(snapshot, query)
 
-    for name in ("fetch", "numbers"):
-        monkeypatch.setattr(_Snapshot, name, partialmethod(recording, getattr(_Snapshot, name)))
+    for name in ("noised", "numbers"):
+        monkeypatch.setattr(DuckDBSnapshot, name, partialmethod(recording, getattr(DuckDBSnapshot, name)))
     return seen
 
 
@@ -138,8 +138,8 @@ def test_nan_and_overflow_do_not_pass_the_clamp(con, value):
 def test_every_declared_group_gets_its_own_noise(con, monkeypatch):
     from privsql.release import measure
 
-    totals, honest = [], noise.noisy_totals
-    monkeypatch.setattr(measure, "noisy_totals", lambda *args: totals.append(honest(*args)) or totals[-1])
+    totals, honest = [], noise.add_noise
+    monkeypatch.setattr(measure, "add_noise", lambda *args: totals.append(honest(*args)) or totals[-1])
     con.execute("SET epsilon = 0.01")
     con.execute("SELECT city, count(*) FROM people WHERE false GROUP BY 1")
     ((counts,),) = totals
