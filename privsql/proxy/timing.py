@@ -15,15 +15,17 @@ from sqlglot import exp
 
 from privsql.engines.protocol import PERSON, Engine
 from privsql.engines.trees import fill, text_of
-from privsql.plan.model import ORDER_STATISTICS, Release
+from privsql.plan.model import Release
 from privsql.policy import Proxy
 from privsql.release import Inputs
+from privsql.release.quantities import second_round
 
 RELAX_SECONDS = 3600
 """A doubled deadline halves after this long without an overrun."""
 
 _OVERHEAD = 0.125
 _PER_INPUT_ROW = 2e-6
+_FURTHER_PASSES = {"quantile_cont": 2, "quantile_disc": 2, "shared_values": 1, "min": 0.5, "max": 0.5}
 _LEAST_SCAN = 1 / 64
 
 
@@ -37,8 +39,10 @@ class Work:
 
     @classmethod
     def of(cls, release: Release, inputs: Inputs) -> "Work":
-        searches = sum(statistic.kind in ORDER_STATISTICS for statistic in release.statistics)
-        passes = 1 + release.chooses_groups + len(release.statistics) / 4 + 2 * searches
+        statistics = release.statistics
+        later = {quantity for statistic in statistics for quantity in second_round(statistic)}
+        passes = 1 + release.chooses_groups + bool(later) + (len(statistics) + len(later)) / 4
+        passes += sum(_FURTHER_PASSES.get(statistic.kind, 0) for statistic in statistics)
         public = [*inputs.tables.values(), *([] if inputs.cells is None else [inputs.cells])]
         return cls(tuple(sorted(release.tables)), passes, sum(table.num_rows for table in public))
 
