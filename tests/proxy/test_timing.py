@@ -37,7 +37,7 @@ def wait_for(server, event, analyst, count=1):
     raise AssertionError(f"{analyst} has no {event} in the ledger")
 
 
-def test_neighbours_get_the_same_deadline_whatever_the_filter_keeps(tmp_path):
+def work_of(policy, *queries):
     seen = []
 
     @contextmanager
@@ -45,15 +45,43 @@ def test_neighbours_get_the_same_deadline_whatever_the_filter_keeps(tmp_path):
         seen.append(Work.of(release, inputs))
         yield
 
+    with (
+        closing(DuckDBEngine(policy)) as engine,
+        closing(Session(policy, engine, "ann", hold=hold)) as session,
+    ):
+        for sql in queries:
+            session.execute(sql)
+    return seen
+
+
+def test_neighbours_get_the_same_deadline_whatever_the_filter_keeps(tmp_path):
+    seen = []
     for present in (True, False):
         policy = load_policy(write_neighbour(tmp_path / str(present), present))
-        with (
-            closing(DuckDBEngine(policy)) as engine,
-            closing(Session(policy, engine, "ann", hold=hold)) as session,
-        ):
-            for sql in (AIMED, AIMED.replace("= 7", "> 7")):
-                session.execute(sql)
+        seen += work_of(policy, AIMED, AIMED.replace("= 7", "> 7"))
     assert len(seen) == 4 and len(set(seen)) == 1
+
+
+@pytest.mark.parametrize(
+    ("aggregates", "passes"),
+    [
+        ("count(*)", 1.25),
+        ("count(*), sum(x)", 1.5),
+        ("median(x)", 3.25),
+        ("max(x)", 1.75),
+        ("count(DISTINCT x)", 2.25),
+        ("stddev(x)", 2.75),
+        ("stddev(x), var_pop(x)", 3),
+    ],
+)
+def test_passes_are_as_documented(tmp_path, aggregates, passes):
+    (tmp_path / "t.csv").write_text("id,x\n" + "".join(f"{n // 2},{n}\n" for n in range(100)))
+    (tmp_path / "p.yaml").write_text(
+        "version: 1\nstate: s\nanalysts: {ann: {budget: {epsilon: 10}}}\n"
+        "tables: {t: {file: t.csv, protection: noise, unit: id}}"
+    )
+    (work,) = work_of(load_policy(tmp_path / "p.yaml"), f"SELECT {aggregates} FROM t")
+    assert work.passes == passes
 
 
 def test_deadlines_double_stay_doubled_and_relax(monkeypatch):
