@@ -83,6 +83,29 @@ def same_person(one: str | None, other: str | None) -> Expr:
     return exp.EQ(this=column(one), expression=column(other))
 
 
+def share_a_key(context: Context, one: Rows, other: Rows, conditions: Sequence[Expr]) -> bool:
+    """Whether DuckDB can match the two directly, on a key that proves one person and is not the person's id."""
+    if not (one.person and other.person) or is_address(context.policy.source):
+        return False
+
+    def keyed(rows: Rows) -> Rows:
+        own = outputs(rows.node)
+        return replace(
+            rows, proofs=frozenset(p for p in rows.proofs if p.space != rows.people and set(p.ids) <= own)
+        )
+
+    both = outputs(one.node) | outputs(other.node)
+    direct = Equalities(context, (c for c in conditions if isinstance(c, exp.EQ) and ids_in(c) <= both), None)
+    return direct.same_person(keyed(one), keyed(other))
+
+
+def after_the_key(equality: Expr) -> Expr:
+    """The same test, spelt so that DuckDB hashes the join's other key alone, and filters the scans by it."""
+    return exp.Between(
+        this=equality.this.copy(), low=equality.expression.copy(), high=equality.expression.copy()
+    )
+
+
 def prove_one_person(
     context: Context, items: Sequence[Item], conditions: Sequence[Expr], outer: Rows | None
 ) -> bool:
@@ -127,13 +150,21 @@ def across_people(one: Rows, other: Rows) -> QueryRefused:
     )
 
 
-def join_nodes(items: Sequence[Item], conditions: Sequence[Expr], outer: Rows | None) -> Node:
+def join_nodes(
+    context: Context, items: Sequence[Item], conditions: Sequence[Expr], outer: Rows | None
+) -> Node:
     """The join itself. Each owned relation is also matched on the person, whatever was proved."""
     person = None
     node = items[0].rows.node
-    for item in items:
+    for n, item in enumerate(items):
         on = list(item.conditions)
-        if item.rows.person and (person or (outer and item.kind != "inner")):
+        own = conditions if item.kind == "inner" else item.conditions
+        tied = [
+            i.rows for i in items[:n] if i.kind == "inner" and share_a_key(context, i.rows, item.rows, own)
+        ]
+        if tied:
+            on.append(after_the_key(same_person(tied[0].person, item.rows.person)))
+        elif item.rows.person and (person or (outer and item.kind != "inner")):
             on.append(same_person(person or (outer.person if outer else None), item.rows.person))
         elif item.rows.person:
             person = item.rows.person
@@ -221,7 +252,7 @@ def join(
     inner, fixed = [item for item in ids if item.kind == "inner"], reach.of([])
     public = {item: ids[item] for item in items if not item.rows.person}
     rows = Rows(
-        join_nodes(items, conditions, outer),
+        join_nodes(context, items, conditions, outer),
         next((item.rows.name for item in items if item.rows.person), anchor.name),
         anchor.person,
         anchor.people,

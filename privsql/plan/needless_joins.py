@@ -62,7 +62,8 @@ def _id(source: Source, name: str) -> str:
 
 
 def _pair(condition: Expr) -> frozenset[str]:
-    if isinstance(condition, exp.EQ) and all(
+    between = isinstance(condition, exp.Between) and condition.args["low"] == condition.args["high"]
+    if (between or isinstance(condition, exp.EQ)) and all(
         isinstance(side, exp.Column) for side in condition.iter_expressions()
     ):
         return frozenset(ids_in(condition))

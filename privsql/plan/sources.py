@@ -236,7 +236,7 @@ def _set_spine(scope: Scope, items: Sequence[Item], first: int, conditions: Sequ
     if not only_left or any(has_subquery(c) or not ids_in(c) <= public for c in conditions):
         raise unmatched_rows(items[first].rows.name)
     guarded = [term for condition in conditions for term in guard_condition(context, condition)]
-    scope.spine = join_nodes([_guarded(context, item) for item in items[:first]], guarded, None)
+    scope.spine = join_nodes(context, [_guarded(context, item) for item in items[:first]], guarded, None)
     for item in items[first:]:
         if item.rows.person or _rejects(context, item.conditions, scope.unmatched_nulls):
             scope.unmatched_nulls |= outputs(item.rows.node)

@@ -9,7 +9,7 @@ from privsql.errors import QueryRefused
 from privsql.plan.constants import refuse_volatile
 from privsql.plan.context import ColumnFacts, show
 from privsql.plan.guard import common_type, guard_condition
-from privsql.plan.joins import Equalities, across_people, same_person
+from privsql.plan.joins import Equalities, across_people, after_the_key, same_person, share_a_key
 from privsql.plan.ownership import Relation, Rows, public_input
 from privsql.plan.relations import (
     Apply,
@@ -126,6 +126,11 @@ def _keep_if_exists(scope: Scope, query: Expr, wanted: bool) -> None:
 
 
 def _join(scope: Scope, kind: JoinKind, rows: Rows, conditions: tuple[Expr, ...]) -> None:
+    if share_a_key(scope.context, scope.rows, rows, conditions):
+        person = column(str(scope.rows.person))
+        conditions = tuple(
+            after_the_key(c) if isinstance(c, exp.EQ) and c.this == person else c for c in conditions
+        )
     node = Join(kind, scope.rows.node, rows.node, conditions)
     scope.rows = replace(scope.rows, node=node, matches=(*scope.rows.matches, *rows.matches))
 

@@ -63,7 +63,9 @@ def choose_groups(
 
     keys = key_names(release)
     rows = rows_in_cells(release) if release.domain else release.rows
-    heads = f"SELECT DISTINCT {', '.join(['person', *keys])} FROM ({rows})"
+    # With a cap of 1, the rank alone leaves each person one row.
+    distinct = "" if keys and release.one_row_each and cap == 1 else "DISTINCT "
+    heads = f"SELECT {distinct}{', '.join(['person', *keys])} FROM ({rows})"
     if keys:
         heads = f"SELECT * FROM ({heads}) QUALIFY {rank_at_random(keys)} <= {cap}"
     listed = ", ".join(keys)

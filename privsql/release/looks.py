@@ -80,11 +80,11 @@ def _histograms(
     if not slots:
         return []
     starts = np.cumsum([0, *(count for _, count in slots)]).tolist()
-    places = ", ".join(f"{start} + {slot}" for start, (slot, _) in zip(starts, slots, strict=False))
-    places = f"unnest([{places}])" if len(slots) > 1 else places
-    totals = (
-        f"SELECT slot, count(*) AS t0 FROM (SELECT {places} AS slot FROM {people}) AS histogram GROUP BY slot"
+    places = " UNION ALL ".join(
+        f"SELECT {start} + {slot} AS slot FROM {people}"
+        for start, (slot, _) in zip(starts, slots, strict=False)
     )
+    totals = f"SELECT slot, count(*) AS t0 FROM ({places}) AS histogram GROUP BY slot"
     draw = noise.laplace(space.purse, len(slots), epsilon * len(slots))
     (counts,) = noisy_totals(space.snapshot, totals, starts[-1], [draw])
     return np.split(counts, starts[1:-1])

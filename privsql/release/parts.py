@@ -38,7 +38,7 @@ class Parts:
         self._space, self._snapshot, self._cells = space, space.snapshot, space.cells
         self._place = {quantity: n for n, quantity in enumerate(quantities)}
         single_rows = release.one_scan and release.one_row_each
-        self._one_each = single_rows or space.cells == 1
+        self._one_each = single_rows or space.cells == 1 or release.one_group_each
         # Two passes over a table beat one that groups it by person and cell.
         # A live source is read once, into a copy, which grouping hardly shrinks where cells are many.
         live = space.snapshot.live
@@ -50,7 +50,10 @@ class Parts:
         ]
         gross = "abs({})" if by_row else "sum(abs({}))"
         columns += [f"{gross.format(q.of.name)} AS gross{n}" for q, n in self._place.items() if q.inexact]
-        query = f"SELECT person, {'cell, ' * (space.cells > 1)}{', '.join(columns)} FROM ({rows})"
+        if space.cells > 1:
+            # Grouping by the person alone makes `one_group_each` true, whatever was proved.
+            columns.insert(0, "min(cell) AS cell" if self._one_each and not by_row else "cell")
+        query = f"SELECT person, {', '.join(columns)} FROM ({rows})"
         self._parts = f"({query})" if by_row and counts_only and not live else "__parts"
         self._counted = None
         # The engine knows how many rows each person has. Cells that were chosen may hold only some of them.
@@ -91,9 +94,13 @@ class Parts:
                 clear = f"abs({value}) > {gross} * {double(secret_factor() * NORM_FLOOR)}"
                 value = f"CASE WHEN {clear} THEN {value} / {rows} WHEN {rows} > 0 THEN 0 END"
             columns.append(f"{value} AS v{n}")
-        return (
-            f"(SELECT {', '.join(columns)} FROM {self._parts}{'' if self._one_each else ' GROUP BY person'})"
+        query = (
+            f"SELECT {', '.join(columns)} FROM {self._parts}{'' if self._one_each else ' GROUP BY person'}"
         )
+        if self._one_each or len(columns) < 2:
+            return f"({query})"
+        self._snapshot.keep("__own", query)
+        return "__own"
 
     def _over_person(self, aggregate: str, part: str) -> str:
         return part if self._one_each else f"{aggregate}({part})"

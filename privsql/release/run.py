@@ -65,7 +65,7 @@ def public_inputs(release: Release, public: PublicDatabase) -> Inputs:
     """The earlier releases that this one reads must be in the public database."""
 
     def run(query: str) -> pa.Table:
-        if any(name.startswith("__release") for name in release.reads):
+        if any(name.startswith("__release") and name in query for name in release.reads):
             return public.run(query)
         return public.remember(query, lambda: public.run(query))
 

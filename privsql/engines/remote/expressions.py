@@ -156,10 +156,6 @@ class Expressions:
     def _function(self, node: Node) -> Value:
         name = main_name(node["function_name"].lower())
         children = [argument["expression"] for argument in node["arguments"]]
-        if name == "unnest" and children[0].get("function_name") == "list_value" and not self.strict:
-            items = self.common([self.of(item["expression"]) for item in children[0]["arguments"]])
-            listed = self.dialect.forms["unnest"].format(holes(len(items)))
-            return replace(self._one_of(listed, [], items), aggregated=True)
         if name in ("+", "-") and len(children) == 2:
             left, right = map(self._of, children)
             if MONTHS in (left.sql, right.sql):

@@ -41,7 +41,6 @@ _FORMS = {
     "in query": "{0} IN {1}",
     "row": "CAST(ARRAY[{0}] AS text)",
     "hash": "hash_record_extended(ROW({0}), 0)",
-    "unnest": "unnest(ARRAY[{0}])",
     # Casts
     "fit": f"CAST({_inside('{0}', '{2}', '{3}')} AS {{1}})",
     "rint": "round({0})",
