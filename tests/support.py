@@ -5,6 +5,7 @@ import math
 from decimal import Decimal
 
 import privsql
+from privsql.release import noise, parts
 
 HUGE = 10**9
 """An epsilon at which every answer should be the plain one."""
@@ -27,6 +28,12 @@ def connect(folder, tables, frames=None, epsilon=None, **policy):
     if epsilon:
         connection.execute(f"SET epsilon = {epsilon}")
     return connection
+
+
+def no_clipping(patch, type_="HUGEINT"):
+    """A planted fault."""
+    patch.setattr(noise.Grid, "clipped", lambda grid, value, norm: f"{value} / {grid.step}")
+    patch.setattr(parts, "whole_steps", lambda steps: f"CAST({steps} AS {type_})")
 
 
 def spent(connection):

@@ -13,7 +13,7 @@ import privsql
 from privsql.plan import guard
 from privsql.release import noise
 from privsql.sql import types
-from tests.support import connect, spent
+from tests.support import connect, no_clipping, spent
 
 EPSILON = 1
 DELTA = 1e-9
@@ -138,9 +138,7 @@ def test_catches_half_the_noise(tmp_path, monkeypatch):
 
 
 def test_catches_no_clipping(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        noise.Grid, "steps", lambda grid, value, norm: f"CAST({value} / {grid.step} AS HUGEINT)"
-    )
+    no_clipping(monkeypatch)
     assert audit(tmp_path, SUM, 120)
 
 

@@ -54,9 +54,11 @@ class Bins:
         return cls(first, (260 if quantum else 400) - first, secret_factor())
 
     def sql(self, size: str) -> str:
-        place = f"ceil(2 * log2({size} / {double(self.factor)}))"
-        place = f"least({place}, {size})" if self.whole else place
-        return f"CAST(least(greatest({place} - {self.first}, 0), {self.count - 1}) AS INTEGER)"
+        # The cast rounds to the nearest, so with a half added it rounds up.
+        shift = 0.5 - self.first - 2 * math.log2(self.factor)
+        place = f"ln({size}) * {double(2 / math.log(2))} + {double(shift)}"
+        place = f"least({place}, {size} - {self.first})" if self.whole else place
+        return f"CAST(least(greatest({place}, 0), {self.count - 1}) AS INTEGER)"
 
     def edges(self, places: Floats) -> Floats:
         edges: Floats = self.factor * 2 ** ((self.first + places) / 2)

@@ -110,11 +110,15 @@ class Grid:
         # The slack covers the rounding of a norm that is a float sum over up to 2^22 terms.
         return max(1, math.floor(self.bound / self.step * (1 + 2**-30)))
 
-    def steps(self, value: str, norm: str) -> str:
-        """SQL for a contribution, scaled down if its person's norm is past the bound. A NULL norm is within it."""
+    def clipped(self, value: str, norm: str) -> str:
+        """SQL for a contribution in steps, scaled down if its person's norm is past the bound. NULL is within it."""
         bound = double(self.bound)
         clipped = f"CASE WHEN {norm} > {bound} THEN {value} * {bound} / {norm} ELSE {value} END"
-        return f"TRY_CAST(trunc({clipped} * {double(1 / self.step)}) AS BIGINT)"
+        return f"{clipped} * {double(1 / self.step)}"
+
+
+def whole_steps(steps: str) -> str:
+    return f"TRY_CAST(trunc({steps}) AS BIGINT)"
 
 
 def noisy_totals(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[Noise]) -> list[Floats]:

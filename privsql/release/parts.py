@@ -8,7 +8,7 @@ from privsql.engines.protocol import row_counts
 from privsql.engines.trees import table, text_of
 from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
-from privsql.release.noise import Grid, double
+from privsql.release.noise import Grid, double, whole_steps
 from privsql.release.quantities import NORM_FLOOR, ROWS, Quantity
 from privsql.release.workspace import Workspace
 
@@ -138,10 +138,13 @@ class Parts:
 
     def totals(self, totals: Sequence[Total]) -> str:
         """A query for `slot`, the cell, and the exact integer totals t0, t1..."""
-        columns = []
+        clipped = []
         for n, total in enumerate(totals):
-            within = f" FILTER (WHERE place <= {total.cap})" if total.cap and not self._one_each else ""
-            columns.append(f"sum({total.grid.steps(total.value, self.norm(total.quantity))}){within} AS t{n}")
+            steps = total.grid.clipped(total.value, self.norm(total.quantity))
+            capped = total.cap and not self._one_each
+            clipped.append(
+                f"{f'CASE WHEN place <= {total.cap} THEN {steps} END' if capped else steps} AS t{n}"
+            )
         rows = self._norms
         if not self._one_each:
             ranked = f"(SELECT *, {rank_at_random(['cell'])} AS place FROM {self._parts})"
@@ -150,8 +153,12 @@ class Parts:
             )
             parts = ranked if any(total.cap for total in totals) else self._parts
             rows = f"{parts} LEFT JOIN (SELECT * FROM {self._norms} WHERE {over}) USING (person)"
-        slot, grouping = ("0", "") if self._cells == 1 else ("cell", " GROUP BY cell")
-        return f"SELECT {slot} AS slot, {', '.join(columns)} FROM {rows}{grouping}"
+        # One step to a query, since a remote engine's safe forms repeat their arguments.
+        names = [f"t{n}" for n in range(len(totals))]
+        slot, grouping = ("0 AS slot", "") if self._cells == 1 else ("slot", " GROUP BY slot")
+        rows = f"SELECT {'cell AS slot, ' * (self._cells > 1)}{', '.join(clipped)} FROM {rows}"
+        rows = f"SELECT {slot}, {', '.join(f'{whole_steps(t)} AS {t}' for t in names)} FROM ({rows})"
+        return f"SELECT {slot}, {', '.join(f'sum({t}) AS {t}' for t in names)} FROM ({rows}){grouping}"
 
 
 def weigh_values(space: Workspace, values: str, grid: Grid, counts: str | None = None) -> None:
@@ -162,4 +169,6 @@ def weigh_values(space: Workspace, values: str, grid: Grid, counts: str | None =
     counts = counts or f"SELECT person, CAST(count(*) AS DOUBLE) AS norm FROM ({values}) GROUP BY person"
     norms = f"SELECT * FROM ({counts}) WHERE norm > {double(grid.bound)}"
     rows = f"({values}) LEFT JOIN ({norms}) USING (person)"
-    space.snapshot.keep("__weights", f"SELECT cell, x, {grid.steps('1e0', 'norm')} AS weight FROM {rows}")
+    space.snapshot.keep(
+        "__weights", f"SELECT cell, x, {whole_steps(grid.clipped('1e0', 'norm'))} AS weight FROM {rows}"
+    )

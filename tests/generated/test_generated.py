@@ -9,6 +9,7 @@ from privsql.plan import render
 from privsql.release import bounds, groups, looks, noise, parts, run
 from tests.generated import trials
 from tests.generated.bench import Bench, Breach, Wrong
+from tests.support import no_clipping
 
 SCRIPT = """
 CREATE SCHEMA raw;
@@ -43,10 +44,6 @@ def bench(tmp_path_factory):
     tables = {"visits": {"protection": "noise", "unit": "who", "columns": {"ward": {"values": [0, 1, 2, 3]}}}}
     with closing(Bench(tmp_path_factory.mktemp("visits"), tables, SCRIPT)) as bench:
         yield bench
-
-
-def no_clipping(patch):
-    patch.setattr(noise.Grid, "steps", lambda grid, value, norm: f"CAST({value} / {grid.step} AS HUGEINT)")
 
 
 def no_cap_on_cells(patch):

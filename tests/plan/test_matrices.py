@@ -6,11 +6,10 @@ import pytest
 
 import privsql
 from benchmarks import matrices as on_adult
-from privsql.release import noise
 from tests import test_audit
 from tests.proxy.serving import Server
 from tests.proxy.shop import write_shop
-from tests.support import HUGE, connect, spent
+from tests.support import HUGE, connect, no_clipping, spent
 
 TABLES = "t: {protection: noise, unit: id, columns: {g: {values: [p, q]}}}, open: {protection: public}"
 ABC = "(SELECT a, b, c FROM t)"
@@ -216,9 +215,7 @@ def test_no_outcome_tells_neighbours_apart(audit):
 
 
 def test_catches_no_clipping(audit, monkeypatch):
-    monkeypatch.setattr(
-        noise.Grid, "steps", lambda grid, value, norm: f"CAST({value} / {grid.step} AS DOUBLE)"
-    )
+    no_clipping(monkeypatch, "DOUBLE")
     assert audit()
 
 

@@ -100,11 +100,14 @@ class RemoteEngine:
 
     def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
         # The guards were chosen for the types as they were. This also shows that the source can be reached.
-        read = [name for name in self._policy.tables if text_of(table(name)) in query]
-        for name in read:
-            read += {self._policy.parent(name) or name} - set(read)
+        served = [
+            self._host.tables[name].sql for name in self._policy.tables if text_of(table(name)) in query
+        ]
+        for name, stored in self._host.stored.items():
+            if not any(stored.sql in sql for sql in served):
+                continue
             try:
-                unaltered = locate(self._link, name, self._policy.tables[name]) == self._host.stored[name]
+                unaltered = locate(self._link, name, self._policy.tables[name]) == stored
             except OperationalError:
                 raise
             except (PolicyError, DatabaseError):

@@ -41,7 +41,7 @@ class Session(Protocol):
     """
 
     def add(self, rows: pa.Table, types: Sequence[str]) -> str:
-        """Gives the new table's name."""
+        """Gives the new table's name, or a query in brackets."""
 
     def keep(self, query: str) -> str:
         """Runs the query once, for good. Gives the new table's name."""

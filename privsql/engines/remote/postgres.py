@@ -1,7 +1,7 @@
 """PostgreSQL 14 or later, through psycopg.
 
 A session is one REPEATABLE READ transaction, which is never committed. It is read-only whenever it reads the
-source, and writable only to declare its own temporary tables.
+source, and writable only to declare its own temporary tables and functions.
 """
 
 import io
@@ -12,7 +12,7 @@ from typing import Any
 
 import psycopg
 import pyarrow as pa
-from psycopg.sql import Identifier
+from psycopg.sql import Identifier, Literal
 from pyarrow import csv
 
 from privsql.engines.remote.links import StoredColumn, StoredTable, unreachable
@@ -51,6 +51,7 @@ _PLAIN = {
     **{"bool": "BOOLEAN", "int2": "SMALLINT", "int4": "INTEGER", "int8": "BIGINT", "float8": "DOUBLE"},
     **{"date": "DATE", "timestamp": "TIMESTAMP", "timestamptz": TIMESTAMPTZ},
 }
+_INLINE_BYTES = 1 << 16
 _ROW_ID = StoredColumn("VARCHAR", 'concat(tableoid, ctid) COLLATE "C"')
 
 
@@ -189,6 +190,9 @@ class _Session:
         with _errors(self._connection):
             self._connection.execute(statement.encode())
 
+    def _literal(self, value: object) -> str:
+        return Literal(value).as_string(self._connection)
+
     @contextmanager
     def _read_only(self) -> Iterator[None]:
         """It may still fill a temporary table. The mode ends with the savepoint."""
@@ -198,11 +202,16 @@ class _Session:
         self._run("RELEASE reading")
 
     def add(self, rows: pa.Table, types: Sequence[str]) -> str:
+        shape = [(f"c{n}", POSTGRES.type(t), ' COLLATE "C"' * (t == "VARCHAR")) for n, t in enumerate(types)]
+        if rows.nbytes <= _INLINE_BYTES:
+            # Parallel workers cannot read a temporary table.
+            arrays = ", ".join(
+                f"CAST({self._literal(values.to_pylist())} AS {type_}[]){collation}"
+                for values, (_, type_, collation) in zip(rows.columns, shape, strict=True)
+            )
+            return f"(SELECT * FROM unnest({arrays}) AS sent({', '.join(name for name, *_ in shape)}))"
         name, text = next(self._names), io.BytesIO()
-        columns = (
-            f"c{n} {POSTGRES.type(t)}" + ' COLLATE "C"' * (t == "VARCHAR") for n, t in enumerate(types)
-        )
-        self._run(f"CREATE TEMP TABLE {name} ({', '.join(columns)})")
+        self._run(f"CREATE TEMP TABLE {name} ({', '.join(map(' '.join, shape))})")
         csv.write_csv(rows, text, csv.WriteOptions(include_header=False))
         with (
             self._read_only(),
@@ -215,8 +224,10 @@ class _Session:
     def keep(self, query: str) -> str:
         name = next(self._names)
         self._run(f"CREATE TEMP TABLE {name} AS {query} WITH NO DATA")
+        # The query of an INSERT runs in one process, but a function's may run in several.
+        self._run(f"CREATE FUNCTION {name}() RETURNS SETOF {name} LANGUAGE sql AS {self._literal(query)}")
         with self._read_only():
-            self._run(f"INSERT INTO {name} {query}")
+            self._run(f"INSERT INTO {name} SELECT * FROM {name}()")
         self._run(f"ANALYZE {name}")
         return name
 

@@ -103,7 +103,10 @@ class Spark:
         rows = rows.cast(
             pa.schema(f.with_type(pa.string()) if pa.types.is_time(f.type) else f for f in rows.schema)
         )
-        pq.write_table(rows, self.folder / name / "part.parquet", row_group_size=500_000)
+        # A large table is in two files, so that two executors each get a task.
+        half = len(rows) // 2
+        for n, part in enumerate([rows[:half], rows[half:]] if half > 5000 else [rows]):
+            pq.write_table(part, self.folder / name / f"part{n}.parquet", row_group_size=500_000)
         self.run(f"CREATE TABLE {name} USING parquet LOCATION '{self.folder / name}'")
         return name
 
@@ -170,6 +173,8 @@ def _spark_command(package, folder, master, memory, port):
         quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
         settings |= {f"spark.{part}.extraJavaOptions": quick for part in ("driver", "executor")}
         settings |= {"spark.locality.wait": 0}
+        # Nothing runs until both have started.
+        settings |= {"spark.cores.max": 2, "spark.scheduler.minRegisteredResourcesRatio": 1}
     options = [word for key, value in settings.items() for word in ("--conf", f"{key}={value}")]
     main = "org.apache.spark.sql.connect.service.SparkConnectServer"
     return [package / "bin" / "spark-submit", "--master", master, "--class", main, *options]

@@ -11,9 +11,9 @@ from benchmarks.tpch_data import write_tpch
 from tests.engines.remote.servers import WHOLE, load_tpch, some
 from tests.generated import trials
 from tests.generated.bench import Bench, Breach
-from tests.generated.test_generated import BY_WARD, SCRIPT, no_clipping
+from tests.generated.test_generated import BY_WARD, SCRIPT
 from tests.plan import test_fixtures as fixtures
-from tests.support import HUGE, same_rows
+from tests.support import HUGE, no_clipping, same_rows
 
 # For each engine, in a slice and in a whole run: the seeds, and one in how many is also audited.
 SEEDS = {
