@@ -92,9 +92,10 @@ class Spark:
         job.join(3)
         return job.is_alive()
 
-    def executors_with_tasks(self):
-        """Each has a folder of blocks, and the driver writes no shuffle."""
-        return {path.parents[1] for path in self.folder.rglob("shuffle_*.index")}
+    def executors_with_tasks(self, since):
+        """Each has folders of blocks. A block may be gone again, but its folder's time shows it."""
+        folders = self.folder.glob("*/executor-*/blockmgr-*/*")
+        return {folder.parent for folder in folders if folder.stat().st_mtime > since}
 
     def load(self, name, rows):
         name = fresh(name)

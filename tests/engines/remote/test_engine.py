@@ -82,10 +82,11 @@ def test_what_reaches_python_grows_with_the_groups_and_not_with_the_people(serve
             assert sum(count for _, count in con.execute(sql).fetchall()) == 2 * people
             return sum(received)
 
+        start = time.time()
         assert rows_for("ward", 300) == rows_for("ward", 30_000) < 10
         assert 2 * 500 < rows_for("id % 500", 30_000) < 2 * 500 + 10
     if server.name == "spark":
-        assert len(server.executors_with_tasks()) == 2
+        assert len(server.executors_with_tasks(since=start)) == 2
 
 
 def test_a_key_that_has_gone_stale_costs_accuracy_alone(server, tmp_path):
