@@ -26,10 +26,10 @@ from privsql.release import Inputs, Mechanism, check_releases, needs_delta, publ
 from privsql.settings import Settings
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
-from privsql.sql.trees import select, to_sql
 from privsql.statements import EXPLAINED, explain_releases, price, show, what_is_left
 from privsql.temporal.advice import recommended
 from privsql.temporal.states import verify_states
+from privsql.trees import select, to_sql
 
 ANSWER_FORMAT = 1
 """Part of each stored answer's key: raise it when a release's table changes its meaning."""

@@ -12,7 +12,7 @@ from sqlglot import exp
 import privsql
 from privsql.plan import guard
 from privsql.release import noise
-from privsql.sql import types
+from privsql.trees import cast
 from tests.support import connect, no_clipping, spent
 
 EPSILON = 1
@@ -143,5 +143,5 @@ def test_catches_no_clipping(tmp_path, monkeypatch):
 
 
 def test_catches_an_unguarded_cast(tmp_path, monkeypatch):
-    monkeypatch.setattr(guard, "cast", lambda node, type_: exp.Cast(**types.cast(node, type_).args))
+    monkeypatch.setattr(guard, "cast", lambda node, type_: exp.Cast(**cast(node, type_).args))
     assert any(event[0] == "error" for event in audit(tmp_path, CAST, 120))

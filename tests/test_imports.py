@@ -11,7 +11,7 @@ LAYERS = [
     *("steward drafting", "assess"),
     *("gateway", "statements", "catalog settings results"),
     *("views temporal", "perturb", "release", "plan budget", "sql state"),
-    *("engines", "policy", "errors privsql_udfs"),
+    *("engines", "policy", "errors trees privsql_udfs"),
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 

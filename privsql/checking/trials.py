@@ -9,10 +9,11 @@ from pathlib import Path
 from privsql.drafting import names
 from privsql.engines.protocol import Engine
 from privsql.engines.sqltypes import type_family
-from privsql.engines.trees import column, fill, table, text_of
+from privsql.engines.templates import fill
 from privsql.errors import ProgrammingError
 from privsql.gateway import Session
 from privsql.policy import Analyst, Budget, Policy
+from privsql.trees import column, table, to_sql
 
 
 def expected_errors(policy: Policy, engine: Engine, name: str, analyst: Analyst) -> list[str]:
@@ -50,7 +51,7 @@ def _trials(session: Session, name: str) -> Iterator[str]:
     for label, aggregate in aggregates.items():
         query = fill("SELECT $x AS estimate, margin($x) AS spread FROM $t", x=aggregate, t=table(name))
         try:
-            (row,) = session.execute(text_of(query)).rows.to_pylist()
+            (row,) = session.execute(to_sql(query)).rows.to_pylist()
         except ProgrammingError as refusal:
             yield f"{label}: refused. {refusal}"
             return
@@ -58,7 +59,7 @@ def _trials(session: Session, name: str) -> Iterator[str]:
     private = [c for c in plain if schema[c] == "VARCHAR" and not entry.column(c).values]
     if private and session.settings.delta:
         query = fill("SELECT $x, count(*) FROM $t GROUP BY 1", x=column(private[0]), t=table(name))
-        yield f"GROUP BY {private[0]}: {session.execute(text_of(query)).notices[0].partition('. ')[0]}."
+        yield f"GROUP BY {private[0]}: {session.execute(to_sql(query)).notices[0].partition('. ')[0]}."
 
 
 def _margin(estimate: float | None, margin: float | None) -> str:

@@ -14,7 +14,7 @@ from privsql.errors import DatabaseError
 from privsql.gateway import Result
 from privsql.results import text_rows
 from privsql.sql import parse, types
-from privsql.sql.trees import Expr, to_sql
+from privsql.trees import Expr, to_sql
 
 Margins = Mapping[int, int | None]
 """For each column of margins, the column of its estimates, if the result has one."""

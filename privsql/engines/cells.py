@@ -10,9 +10,10 @@ from sqlglot import exp
 
 from privsql.engines.connection import cause
 from privsql.engines.delimited import Layout, open_text, read_layout, write_body
-from privsql.engines.trees import Tree, column, create, fill, rows, select, table
+from privsql.engines.templates import create, fill, rows, select_as
 from privsql.errors import PolicyError
 from privsql.policy import Csv, Table
+from privsql.trees import Expr, column, table
 
 CELLS = "cells"
 """The table that holds a file's text, in the columns c0, c1 and so on."""
@@ -69,17 +70,17 @@ def raw_cells(path: Path, layout: Layout, skip: int = 0) -> exp.Select:
 
 def tidy_cells(path: Path, layout: Layout, options: Csv, skip: int = 0) -> exp.Select:
     cells = {f"c{i}": tidy(column(f"c{i}"), options) for i in range(len(layout.names))}
-    return select(cells).from_(raw_cells(path, layout, skip).subquery())
+    return select_as(cells).from_(raw_cells(path, layout, skip).subquery())
 
 
-def tidy(cell: Tree, options: Csv) -> Tree:
+def tidy(cell: Expr, options: Csv) -> Expr:
     """Without the spaces round it, and NULL where it stands for that."""
     text = _trimmed(cell)
     nulls = ("",) if options.nulls == () else ("", *_NULLS, *(options.nulls or ()))
     return fill("CASE WHEN NOT $null THEN $text END", null=text.isin(*nulls), text=text)
 
 
-def _trimmed(cell: Tree) -> Tree:
+def _trimmed(cell: Expr) -> Expr:
     return fill("trim($cell)", cell=cell)
 
 

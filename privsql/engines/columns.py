@@ -16,11 +16,12 @@ from sqlglot import exp
 from privsql.engines.files import read_hierarchy
 from privsql.engines.sources import Source
 from privsql.engines.sqltypes import FLOAT_TYPES, bent, fits, places, plain_type, type_family
-from privsql.engines.trees import Tree, cast, column, constant, create, fill, table
+from privsql.engines.templates import constant, create, fill
 from privsql.errors import PolicyError
 from privsql.policy import Column, Generalize, Table
 from privsql.policy.faults import Fault, KeyPath
 from privsql.policy.scalars import family, show
+from privsql.trees import Expr, cast, column, table
 
 ROW = "t"
 """The alias of the table that is being served."""
@@ -31,14 +32,14 @@ class Check:
     """No row may meet `broken`. The message shows `value` where one does."""
 
     at: KeyPath
-    broken: Tree
-    value: Tree
+    broken: Expr
+    value: Expr
     problem: str
 
 
 @dataclass(frozen=True)
 class Served:
-    value: Tree
+    value: Expr
     type: str
     checks: tuple[Check, ...] = ()
     joins: tuple[exp.Join, ...] = ()
@@ -61,7 +62,7 @@ def typed(source: Source, entry: Table, name: str, alias: str = ROW) -> Served:
     return Served(value, type_, tuple(checks))
 
 
-def _one_spelling(number: Tree, type_: str) -> Tree:
+def _one_spelling(number: Expr, type_: str) -> Expr:
     """Adding zero turns -0.0 into 0.0."""
     template = "CASE WHEN isnan($x) THEN $nan ELSE $x + $zero END"
     return fill(template, x=number, nan=constant("nan", type_), zero=constant(0, type_))
@@ -152,7 +153,7 @@ def _generalize(
     return Served(value, type_, (*old.checks, check), tuple(joins))
 
 
-def _bin(number: Tree, type_: str, size: int | Decimal) -> Tree:
+def _bin(number: Expr, type_: str, size: int | Decimal) -> Expr:
     """The lower edge of the number's bin."""
     if type_ in FLOAT_TYPES:
         # In binary 0.3 / 0.1 is just under 3; the roundings put 0.3 in the bin 0.3, spelt so.

@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from privsql.engines.progress import hide_own_bar
-from privsql.engines.trees import fill, rows
+from privsql.engines.templates import fill, rows
 
 
 def connect(spill: Path) -> DuckDBPyConnection:

@@ -22,9 +22,10 @@ from privsql.engines.protocol import PERSON, Schema, Snapshot, row_counts
 from privsql.engines.sources import Sources
 from privsql.engines.store import COPIED, Store, digest, open_store
 from privsql.engines.tables import own_version, reachable, serve_tables, served_rows
-from privsql.engines.trees import Tree, create, describe, fill, rows, table, text_of
+from privsql.engines.templates import create, describe, fill, rows
 from privsql.errors import InterfaceError, OperationalError
 from privsql.policy import Policy
+from privsql.trees import Expr, table, to_sql
 
 _COUNTS = "SELECT $person AS person, CAST(count(*) AS DOUBLE) AS rows FROM $table GROUP BY $person"
 
@@ -72,7 +73,7 @@ class DuckDBEngine:
 
     def read(self, table: str) -> pa.Table:
         with self.snapshot() as snapshot:
-            return snapshot.fetch(text_of(fill("SELECT * FROM $view", view=exp.table_(table, quoted=True))))
+            return snapshot.fetch(to_sql(fill("SELECT * FROM $view", view=exp.table_(table, quoted=True))))
 
     def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
         """The planner has confirmed the query with DuckDB already."""
@@ -110,12 +111,12 @@ class _Host:
     connection: DuckDBPyConnection
     store: Store
 
-    def rows(self, statement: Tree) -> list[tuple[Any, ...]]:
+    def rows(self, statement: Expr) -> list[tuple[Any, ...]]:
         return rows(self.connection, statement)
 
     def offer(self, links: Links, name: str, served: Mapping[str, Served], version: str | None) -> None:
         entry, query = links.policy.tables[name], served_rows(links, name, served)
-        view: Tree = query
+        view: Expr = query
         if len(query.args.get("joins") or ()) > sum(len(one.joins) for one in served.values()):
             # Finding each row's person by a join would take longer than most queries do. With each person's
             # rows together, grouping by person takes little over half the time.
@@ -127,7 +128,7 @@ class _Host:
                 counts = self._kept(version, "counts", counts)
             create(self.connection, "VIEW", table(row_counts(name)), counts)
 
-    def _kept(self, version: str | None, purpose: str, query: Tree) -> Tree:
+    def _kept(self, version: str | None, purpose: str, query: Expr) -> Expr:
         """A query for a copy of the rows of `query`: in the store, or else in memory."""
         name = f"__{digest(version or secrets.token_hex(16), purpose)}"
         if version is None:
@@ -151,7 +152,7 @@ class DuckDBSnapshot:
         self._cursor.unregister("__rows")
 
     def keep(self, name: str, query: str) -> None:
-        self._cursor.execute(f"CREATE OR REPLACE TEMP TABLE {text_of(table(name))} AS {query}")
+        self._cursor.execute(f"CREATE OR REPLACE TEMP TABLE {to_sql(table(name))} AS {query}")
 
     def fetch(self, query: str) -> pa.Table:
         return self._cursor.sql(query).to_arrow_table()

@@ -8,9 +8,9 @@ from sqlglot import exp
 from privsql.engines.columns import ROW, typed
 from privsql.engines.sources import Source
 from privsql.engines.sqltypes import common_type
-from privsql.engines.trees import Tree, cast
 from privsql.policy import Policy
 from privsql.policy.faults import Fault
+from privsql.trees import Expr, cast
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Links:
     policy: Policy
     sources: Mapping[str, Source]
 
-    def values(self, table: str, columns: tuple[str, ...], alias: str = ROW) -> list[Tree]:
+    def values(self, table: str, columns: tuple[str, ...], alias: str = ROW) -> list[Expr]:
         return [typed(self.sources[table], self.policy.tables[table], c, alias).value for c in columns]
 
     def types(self, table: str, columns: tuple[str, ...]) -> list[str]:
@@ -28,7 +28,7 @@ class Links:
 
     def climb(
         self, table: str, shortest: bool, side: str | None = None
-    ) -> tuple[list[exp.Join], list[Tree], str]:
+    ) -> tuple[list[exp.Join], list[Expr], str]:
         """The joins that lead to the person, the values of the id, and the table where the way ends.
 
         The `shortest` way skips a parent whose unit is part of its key, since the child holds that
@@ -56,7 +56,7 @@ class Links:
         query.set("joins", joins)
         return query.where(present(values), copy=False) if dropping else query
 
-    def person(self, table: str) -> Tree:
+    def person(self, table: str) -> Expr:
         _, values, root = self.climb(table, shortest=self.policy.tables[table].unowned != "drop")
         if not values:
             return self.sources[table].row_id(ROW)
@@ -107,9 +107,9 @@ class Links:
         return f"{ours}, but {', '.join(theirs)} in `{other}` is {', '.join(right)}."
 
 
-def equal(left: list[Tree], right: list[Tree]) -> Tree:
+def equal(left: list[Expr], right: list[Expr]) -> Expr:
     return exp.and_(*(exp.paren(a).eq(exp.paren(b)) for a, b in zip(left, right, strict=True)))
 
 
-def present(values: list[Tree]) -> Tree:
+def present(values: list[Expr]) -> Expr:
     return exp.and_(*(exp.paren(value).is_(exp.null()).not_() for value in values))

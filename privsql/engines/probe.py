@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from privsql.engines.protocol import Engine
-from privsql.engines.trees import Tree, column, fill, select, table, text_of
+from privsql.engines.templates import fill, select_as
+from privsql.trees import Expr, column, table, to_sql
 
 SAMPLE_ROWS = 5_000
 
@@ -31,16 +32,16 @@ class Counts:
 class Probe:
     engine: Engine
 
-    def _rows(self, query: Tree) -> list[tuple[Any, ...]]:
+    def _rows(self, query: Expr) -> list[tuple[Any, ...]]:
         with self.engine.snapshot() as snapshot:
-            found = snapshot.fetch(text_of(query))
+            found = snapshot.fetch(to_sql(query))
         return list(zip(*(values.to_pylist() for values in found.columns), strict=True))
 
-    def _totals(self, name: str, totals: Sequence[Tree], sample: bool = False) -> tuple[Any, ...]:
+    def _totals(self, name: str, totals: Sequence[Expr], sample: bool = False) -> tuple[Any, ...]:
         source = (
             exp.select("*").from_(table(name)).limit(SAMPLE_ROWS).subquery("t") if sample else table(name)
         )
-        return self._rows(select({f"a{n}": total for n, total in enumerate(totals)}).from_(source))[0]
+        return self._rows(select_as({f"a{n}": total for n, total in enumerate(totals)}).from_(source))[0]
 
     def size(self, name: str) -> int:
         return int(self._totals(name, [fill("count(*)")])[0])
@@ -57,7 +58,7 @@ class Probe:
         # Matched here, since each engine has its own kind of regular expression.
         query = fill("SELECT $x FROM $t LIMIT $most", x=column(of), t=table(name), most=SAMPLE_ROWS)
         with self.engine.snapshot() as snapshot:
-            texts = snapshot.fetch(text_of(query)).column(0)
+            texts = snapshot.fetch(to_sql(query)).column(0)
         return tuple(pc.sum(pc.match_substring_regex(texts, pattern)).as_py() or 0 for pattern in patterns)
 
     def occurrences(self, name: str, of: str, texts: Sequence[str]) -> tuple[int, ...]:

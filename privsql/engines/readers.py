@@ -15,9 +15,10 @@ from privsql.engines.cells import CELLS, read_cells
 from privsql.engines.connection import cause
 from privsql.engines.delimited import Layout, open_text, write_body
 from privsql.engines.spellings import LOOKS, Cells, Reading, convert, of
-from privsql.engines.trees import Tree, cast, column, create, fill, rows, select, table
+from privsql.engines.templates import create, fill, rows, select_as
 from privsql.errors import PolicyError
 from privsql.policy import Csv, Table
+from privsql.trees import Expr, cast, column, table
 
 TOTAL = "(?i)(grand |sub)?totals?:?"
 _JSON_KINDS = {"VARCHAR": "text", "BOOLEAN": "booleans", "OBJECT": "objects", "ARRAY": "lists"}
@@ -31,7 +32,7 @@ def read_csv(connection: DuckDBPyConnection, paths: list[Path], entry: Table, sc
 
 def judge_cells(
     connection: DuckDBPyConnection, layout: Layout, entry: Table, whole: bool = True
-) -> tuple[dict[str, Tree], dict[str, Reading]]:
+) -> tuple[dict[str, Expr], dict[str, Reading]]:
     """Each column's place in CELLS, and how to read it."""
     options = entry.csv or Csv()
     cells = _named_cells(connection, list(layout.names))
@@ -50,8 +51,10 @@ def judge_cells(
     return cells, readings
 
 
-def _typed(texts: Mapping[str, Tree], readings: Mapping[str, Reading]) -> exp.Select:
-    return select({name: of(readings[name].value, text) for name, text in texts.items()}).from_(table(CELLS))
+def _typed(texts: Mapping[str, Expr], readings: Mapping[str, Reading]) -> exp.Select:
+    return select_as({name: of(readings[name].value, text) for name, text in texts.items()}).from_(
+        table(CELLS)
+    )
 
 
 def looks_like_data(name: str) -> bool:
@@ -65,14 +68,14 @@ def _doubtful_header(reason: str) -> PolicyError:
     )
 
 
-def _first(connection: DuckDBPyConnection, condition: Tree) -> int | None:
+def _first(connection: DuckDBPyConnection, condition: Expr) -> int | None:
     query = fill("SELECT min(rowid) + 1 FROM $cells WHERE $test", cells=table(CELLS), test=condition)
     place: int | None = rows(connection, query)[0][0]
     return place
 
 
-def _named_cells(connection: DuckDBPyConnection, header: list[str]) -> dict[str, Tree]:
-    found = {}
+def _named_cells(connection: DuckDBPyConnection, header: list[str]) -> dict[str, Expr]:
+    found: dict[str, Expr] = {}
     refuse_repeats([name for name in header if name])
     for i, name in enumerate(header):
         cell = column(f"c{i}")
@@ -94,7 +97,7 @@ def refuse_repeats(names: list[str]) -> None:
             raise PolicyError(f"{count} columns are named `{name}` (SQL ignores case). Rename all but one.")
 
 
-def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -> None:
+def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Expr]) -> None:
     same = exp.and_(*(cell.eq(name) for name, cell in cells.items()))
     if len(cells) > 1 and (place := _first(connection, same)):
         raise PolicyError(f"data row {place} repeats the header. Remove it.")
@@ -114,7 +117,7 @@ def _refuse_stray_rows(connection: DuckDBPyConnection, cells: dict[str, Tree]) -
 
 def _readings(
     connection: DuckDBPyConnection,
-    texts: dict[str, Tree],
+    texts: dict[str, Expr],
     entry: Table,
     options: Csv | None,
     strings: Container[str] = (),

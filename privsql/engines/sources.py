@@ -19,11 +19,12 @@ from privsql.engines.frames import to_arrow
 from privsql.engines.progress import progress_bar
 from privsql.engines.store import COPIED, Store
 from privsql.engines.streaming import stream_csv
-from privsql.engines.trees import Tree, column, create, describe, fill, rows, table
+from privsql.engines.templates import create, describe, fill, rows
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, suggest
 from privsql.policy.files import file_format
+from privsql.trees import Expr, column, table
 
 _DATABASE = "__source"
 _READING_MEMORY = "2.5GB"
@@ -46,10 +47,10 @@ class Source:
         relation.set("alias", exp.TableAlias(this=exp.to_identifier(alias), columns=names))
         return relation
 
-    def column(self, name: str, alias: str) -> Tree:
+    def column(self, name: str, alias: str) -> Expr:
         return column(f"c{list(self.types).index(name)}", alias)
 
-    def row_id(self, alias: str) -> Tree:
+    def row_id(self, alias: str) -> Expr:
         if not self.in_parquet:
             return column("rowid", alias)
         template = "CAST($file AS BIGINT) * 1099511627776 + $row"
@@ -197,7 +198,7 @@ def list_tables(path: Path) -> list[str]:
     return [name if schema == "main" else f"{schema}.{name}" for schema, name in found]
 
 
-def _read_view(path: Path, schema: str, name: str, connection: DuckDBPyConnection, _scratch: Path) -> Tree:
+def _read_view(path: Path, schema: str, name: str, connection: DuckDBPyConnection, _scratch: Path) -> Expr:
     """Views and generated columns are computed once: run afresh, they could fail or give unverified rows."""
     # A view may name its own database, which DuckDB calls after the file.
     database = path.stem if path.stem.lower() not in ("memory", "main", "temp", "system") else _DATABASE

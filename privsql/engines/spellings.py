@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from privsql.engines.cells import CELLS
 from privsql.engines.sqltypes import bent, type_family
-from privsql.engines.trees import Tree, cast, column, fill, rows, select, table
+from privsql.engines.templates import fill, rows, select_as
 from privsql.errors import PolicyError
 from privsql.policy import Column, Csv
 from privsql.policy.scalars import TIMESTAMPTZ, family
+from privsql.trees import Expr, cast, column, table
 
 _MISSING = r"(?i)(n/?a|n\.a\.|null|nil|none|nan|nat|<na>|missing|unknown|\\n|[-?.–—]+|#.+|-?inf(inity)?)"  # noqa: RUF001
 _ABSENT = r"(?i)(n/?a|n\.a\.?|#n/a|null|nil|none|nan|nat|<na>|missing|unknown|\\n|[?.])"
@@ -54,7 +55,7 @@ class Cells:
     connection: DuckDBPyConnection
     options: Csv | None
     """None for JSON, which has no settings."""
-    owner: Tree | None
+    owner: Expr | None
     """A number that tells one unit's rows from another's. None for a public table."""
     whole: bool = True
     """False where the table holds only the file's first rows."""
@@ -64,14 +65,14 @@ class Cells:
 class Reading:
     """How a column's text, called `cell`, becomes its value."""
 
-    value: Tree
-    doubts: tuple[Tree, ...] = ()
+    value: Expr
+    doubts: tuple[Expr, ...] = ()
     """No cell that was seen meets one of these. The reading holds for any further cell that meets none."""
-    shortcut: Tree | None = None
+    shortcut: Expr | None = None
     """The value of a cell that is spelt in the usual way, at far less cost. NULL for any other."""
 
 
-def of(tree: Tree, cell: Tree) -> Tree:
+def of(tree: Expr, cell: Expr) -> Expr:
     """A part of a `Reading`, applied to this text."""
     return tree.transform(lambda node: cell.copy() if isinstance(node, exp.Column) else node)
 
@@ -82,23 +83,25 @@ class _Spellings:
 
     cells: Cells
     name: str
-    unseen: list[Tree] = field(default_factory=list)
+    unseen: list[Expr] = field(default_factory=list)
     """What was looked for and not found, and so has shaped the reading."""
-    shortcuts: dict[str, Tree] = field(default_factory=dict)
+    shortcuts: dict[str, Expr] = field(default_factory=dict)
     """By type, where the spelling found has one."""
 
-    def first(self, condition: Tree) -> tuple[str, int] | None:
+    def first(self, condition: Expr) -> tuple[str, int] | None:
         query = fill("SELECT cell, place FROM spellings WHERE $test ORDER BY place LIMIT 1", test=condition)
         found = next(iter(rows(self.cells.connection, query)), None)
         if not found:
             self.unseen.append(condition)
         return found
 
-    def count(self, conditions: dict[str, Tree]) -> dict[str, int]:
+    def count(self, conditions: dict[str, Expr]) -> dict[str, int]:
         sums = {name: fill("coalesce(sum(n) FILTER ($test), 0)", test=t) for name, t in conditions.items()}
-        return dict(zip(sums, rows(self.cells.connection, select(sums).from_("spellings"))[0], strict=True))
+        return dict(
+            zip(sums, rows(self.cells.connection, select_as(sums).from_("spellings"))[0], strict=True)
+        )
 
-    def refuse(self, condition: Tree, problem: str, fix: str = "Correct it", setting: str = "") -> None:
+    def refuse(self, condition: Expr, problem: str, fix: str = "Correct it", setting: str = "") -> None:
         if not (found := self.first(condition)):
             return
         cell, place = found
@@ -118,7 +121,7 @@ class _Spellings:
                 "Namibia's. Under `csv` set `nulls: [NA]`, or give the column `type: VARCHAR` to keep it."
             )
 
-    def refuse_telling_type(self, type_: str, evidence: Tree) -> None:
+    def refuse_telling_type(self, type_: str, evidence: Expr) -> None:
         """Analysts see a column's type, so it must not rest on the cells of just one person among others."""
         if self.cells.owner is None:
             return
@@ -134,11 +137,11 @@ class _Spellings:
             )
 
 
-def _like(pattern: str) -> Tree:
+def _like(pattern: str) -> Expr:
     return fill("regexp_full_match(cell, $pattern)", pattern=pattern)
 
 
-def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[str, ...]) -> Reading:
+def convert(cells: Cells, cell: Expr, name: str, entry: Column, families: tuple[str, ...]) -> Reading:
     """The reading that gives `cell` its type: the policy's, or else text or one of `families`."""
     wanted = _stated_family(entry)
     if entry.type == "VARCHAR" or (wanted == "text" and not entry.type):
@@ -153,8 +156,8 @@ def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[
         rows(cells.connection, fill("DELETE FROM spellings WHERE $absent", absent=_like(_ABSENT)))
     elif not entry.type and cells.options and cells.options.nulls is None:
         spellings.refuse_bare_na()
-    value = _CELL
-    widest: Mapping[str, Tree] = {"BOOLEAN" if usual == "boolean" else "VARCHAR": exp.true()}
+    value: Expr = _CELL
+    widest: Mapping[str, Expr] = {"BOOLEAN" if usual == "boolean" else "VARCHAR": exp.true()}
     if usual in ("number", "date"):
         value, widest = (_number if usual == "number" else _date)(spellings)
     # Each type comes with the cells that call for it. The last serves where no cell calls for more.
@@ -175,7 +178,7 @@ def convert(cells: Cells, cell: Tree, name: str, entry: Column, families: tuple[
     )
 
 
-def _round_trip(type_: str) -> Tree | None:
+def _round_trip(type_: str) -> Expr | None:
     """A cell that is spelt as DuckDB would spell its value needs no closer look."""
     sizes = {"BIGINT": (1, 18), "DATE": (10, 10), "TIMESTAMP": (19, 19), "BOOLEAN": (4, 5)}
     if type_ not in sizes:
@@ -193,7 +196,7 @@ def _stated_family(entry: Column) -> str | None:
     return family(known[0]) if (known := entry.values or entry.bounds) else None
 
 
-def _usual_family(spellings: _Spellings, families: tuple[str, ...]) -> tuple[str, Tree]:
+def _usual_family(spellings: _Spellings, families: tuple[str, ...]) -> tuple[str, Expr]:
     """What most cells look like, and the cells that settle it. The rest must agree, or be reported."""
     tests = {name: _like(LOOKS[name]) for name in families}
     if (options := spellings.cells.options) and options.date_format:
@@ -211,7 +214,7 @@ def _usual_family(spellings: _Spellings, families: tuple[str, ...]) -> tuple[str
     return usual, exp.true()
 
 
-def _number(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
+def _number(spellings: _Spellings) -> tuple[Expr, Mapping[str, Expr]]:
     stated = spellings.cells.options.decimal if spellings.cells.options else "."
     if not stated and not spellings.first(exp.not_(_like(r"[-+]?\d+"))):
         return _CELL, {"BIGINT": exp.true()}
@@ -238,14 +241,14 @@ def _timed(spelling: str) -> bool:
     return bool(re.search("%-?[HIT]", spelling))
 
 
-def _parsed(spelling: str, clocks: tuple[str, ...] = _CLOCK_FORMATS) -> Tree:
+def _parsed(spelling: str, clocks: tuple[str, ...] = _CLOCK_FORMATS) -> Expr:
     formats = [spelling] if _timed(spelling) else [spelling + clock for clock in clocks]
     moment = exp.Anonymous(this="try_strptime", expressions=[_CELL.copy(), exp.convert(formats)])
     # %Y would read the 24 of 01/02/24 as a year of antiquity.
     return fill("CASE WHEN year($moment) >= 1000 THEN $moment END", moment=moment)
 
 
-def _date(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
+def _date(spellings: _Spellings) -> tuple[Expr, Mapping[str, Expr]]:
     zoned = _like(rf".*:\d\d(\.\d+)?{_ZONE}")
     # An offset is honoured only on the way to TIMESTAMPTZ.
     type_ = TIMESTAMPTZ if spellings.first(zoned) else "TIMESTAMP"
@@ -256,7 +259,7 @@ def _date(spellings: _Spellings) -> tuple[Tree, Mapping[str, Tree]]:
     return value, {TIMESTAMPTZ: zoned, "TIMESTAMP": timed, "DATE": exp.true()}
 
 
-def _date_format(spellings: _Spellings, iso: Tree) -> Tree:
+def _date_format(spellings: _Spellings, iso: Expr) -> Expr:
     """The one reading that fits every cell."""
     formats = (spellings.cells.options or Csv()).date_format or _DATE_FORMATS
     readings = {"ISO": iso} | {spelling: _parsed(spelling) for spelling in formats}

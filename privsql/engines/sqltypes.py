@@ -4,9 +4,10 @@ import re
 from datetime import date
 from decimal import Decimal
 
-from privsql.engines.trees import Tree, cast, fill
+from privsql.engines.templates import fill
 from privsql.policy import Value
 from privsql.policy.scalars import INTEGER_TYPES, TIMESTAMPTZ, family
+from privsql.trees import Expr, cast
 
 FLOAT_TYPES = ("FLOAT", "DOUBLE")
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
@@ -45,7 +46,7 @@ def common_type(types: set[str]) -> str | None:
     return "HUGEINT" if types & {"HUGEINT", "UBIGINT"} else "BIGINT"
 
 
-def bent(value: Tree, source: str, target: str) -> Tree:
+def bent(value: Expr, source: str, target: str) -> Expr:
     """True where converting would lose the value or round it, as DuckDB silently does with 2.6 to INTEGER."""
     changed = "false"
     if target in (*INTEGER_TYPES, "BOOLEAN") or target.startswith("DECIMAL"):

@@ -12,8 +12,9 @@ from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from privsql.engines.connection import attach, connect
-from privsql.engines.trees import Tree, create, table
+from privsql.engines.templates import create
 from privsql.policy import Policy
+from privsql.trees import Expr, table
 
 FORMAT = 1
 """Raise it when a copy's contents or a check's meaning changes: every version then changes too."""
@@ -42,7 +43,7 @@ class Store:
     def copy(
         self,
         facts: object,
-        read: Callable[[DuckDBPyConnection, Path], Tree],
+        read: Callable[[DuckDBPyConnection, Path], Expr],
         on: DuckDBPyConnection | None = None,
     ) -> Path:
         """A DuckDB file with the rows of the query that `read` returns, made once for each `facts`.

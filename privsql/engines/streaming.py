@@ -15,9 +15,10 @@ from privsql.engines.cells import CELLS, raw_cells, tidy, tidy_cells
 from privsql.engines.delimited import Layout, is_plain, open_text, read_layout, write_body
 from privsql.engines.readers import TOTAL, judge_cells
 from privsql.engines.spellings import Reading, of
-from privsql.engines.trees import Tree, column, create, fill, rows, select, table
+from privsql.engines.templates import create, fill, rows, select_as
 from privsql.errors import PolicyError
 from privsql.policy import Csv, Table
+from privsql.trees import Expr, column, table
 
 LARGE_BYTES = 4_000_000
 SAMPLE_ROWS = 20_000
@@ -43,7 +44,7 @@ def stream_csv(
         values = {name: _confirmed(readings[name], cell, options) for name, cell in cells.items()}
         sound = fill("CASE WHEN $stray THEN error('') ELSE true END", stray=_stray(layout, cells, options))
         for n, body in enumerate(bodies):
-            query = select(values).from_(raw_cells(*body).subquery()).where(sound)
+            query = select_as(values).from_(raw_cells(*body).subquery()).where(sound)
             if n:
                 rows(connection, exp.insert(query, target.copy()))
             else:
@@ -81,7 +82,7 @@ def _may_end_in_footer(path: Path, layout: Layout) -> bool:
     return not last or note or bool(re.match(rf"{TOTAL}\b", re.sub(r"^\W+", "", last)))
 
 
-def _stray(layout: Layout, cells: dict[str, Tree], options: Csv) -> Tree:
+def _stray(layout: Layout, cells: dict[str, Expr], options: Csv) -> Expr:
     """A row that repeats the header, or fills a column that the first rows left unnamed and empty."""
     header = exp.and_(*(fill("contains($cell, $name)", cell=cell, name=name) for name, cell in cells.items()))
     everything = (column(f"c{i}") for i in range(len(layout.names)))
@@ -89,7 +90,7 @@ def _stray(layout: Layout, cells: dict[str, Tree], options: Csv) -> Tree:
     return exp.or_(header, *spare)
 
 
-def _confirmed(reading: Reading, raw: Tree, options: Csv) -> Tree:
+def _confirmed(reading: Reading, raw: Expr, options: Csv) -> Expr:
     # A line break in a quoted cell is \n, as it is when Python reads the file.
     unix = r"CASE WHEN contains($x, chr(13)) THEN regexp_replace($x, '\r\n?', chr(10), 'g') ELSE $x END"
     cell = tidy(raw, options)

@@ -15,11 +15,12 @@ from privsql.engines.persons import Links
 from privsql.engines.protocol import PERSON
 from privsql.engines.sources import Source
 from privsql.engines.store import Store, digest
-from privsql.engines.trees import Tree, select
+from privsql.engines.templates import select_as
 from privsql.engines.verify import verify
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
 from privsql.policy.faults import Fault, suggest
+from privsql.trees import Expr
 
 
 class Host(Protocol):
@@ -28,7 +29,7 @@ class Host(Protocol):
     connection: DuckDBPyConnection
     """Takes the hierarchies' labels."""
 
-    def rows(self, statement: Tree) -> list[tuple[Any, ...]]: ...
+    def rows(self, statement: Expr) -> list[tuple[Any, ...]]: ...
 
     def offer(self, links: Links, name: str, served: Mapping[str, Served], version: str | None) -> None:
         """Serve a table that is verified. It has no `version` if no other engine will see its rows."""
@@ -118,7 +119,7 @@ def _serve_table(host: Host, links: Links, name: str, verified: bool, version: s
 def served_rows(links: Links, name: str, served: Mapping[str, Served]) -> exp.Select:
     values = {column: one.value for column, one in served.items()}
     person = {} if links.policy.tables[name].protection == "public" else {PERSON: links.person(name)}
-    query = links.owned(name, select(values | person))
+    query = links.owned(name, select_as(values | person))
     for join in (join for one in served.values() for join in one.joins):
         query.append("joins", join)
     return query

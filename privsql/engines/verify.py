@@ -7,10 +7,11 @@ from sqlglot import exp
 
 from privsql.engines.columns import ROW, Served, typed
 from privsql.engines.persons import Links, equal, present
-from privsql.engines.trees import Tree, cast, column, fill, select
+from privsql.engines.templates import fill, select_as
 from privsql.policy.faults import Fault
+from privsql.trees import Expr, cast, column
 
-Ask = Callable[[Tree], list[tuple[Any, ...]]]
+Ask = Callable[[Expr], list[tuple[Any, ...]]]
 """Runs a statement on the raw tables."""
 
 _EXAMPLES = 5
@@ -24,7 +25,7 @@ def verify(ask: Ask, links: Links, table: str, served: dict[str, Served]) -> Ite
     yield from _references(ask, links, table)
 
 
-def _offenders(ask: Ask, query: exp.Select, values: list[Tree], repeated: bool = False) -> str:
+def _offenders(ask: Ask, query: exp.Select, values: list[Expr], repeated: bool = False) -> str:
     """How many rows `query` has (or how many with `repeated` values), with examples; "" for none."""
     grouped = query.select(*values, "count(*)").group_by(*(str(i + 1) for i in range(len(values))))
     names = [f"v{i}" for i in range(len(values))]
@@ -103,7 +104,7 @@ def _references(ask: Ask, links: Links, table: str) -> Iterator[Fault]:
         values = links.values(table, reference.columns)
         key = links.values(reference.table, links.policy.tables[reference.table].key)
         keys = {f"k{i}": value for i, value in enumerate(key)}
-        target = links.owned(reference.table, select(keys)).subquery("target")
+        target = links.owned(reference.table, select_as(keys)).subquery("target")
         query = links.owned(table, exp.Select())
         query.append(
             "joins", exp.Join(this=target, kind="ANTI", on=equal(values, [column(k, "target") for k in keys]))

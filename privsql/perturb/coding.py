@@ -16,8 +16,7 @@ from privsql.perturb.noise import Floats
 from privsql.perturb.reconstruct import reconstruct
 from privsql.policy import Policy, Value
 from privsql.sql.parameters import literal
-from privsql.sql.trees import Expr, select, to_sql
-from privsql.sql.types import cast
+from privsql.trees import Expr, cast, select, to_sql
 
 
 def encode(policy: Policy, table: str, design: Design, schema: Schema, rows: pa.Table) -> Codes:

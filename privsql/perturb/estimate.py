@@ -20,10 +20,11 @@ from privsql.plan.calls import aggregates_in, is_aggregate, read_call
 from privsql.plan.constants import volatile_part
 from privsql.policy.faults import suggest
 from privsql.release.noise import double
-from privsql.sql.trees import (
+from privsql.trees import (
     Expr,
     all_of,
     bare,
+    cast,
     clause,
     column,
     function_name,
@@ -32,7 +33,6 @@ from privsql.sql.trees import (
     select,
     to_sql,
 )
-from privsql.sql.types import cast
 
 ESTIMATED = "estimated"
 MAX_COMBINATIONS = 2500

@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, function_name
+from privsql.trees import Expr, function_name
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from privsql.sql.functions import AGGREGATES
-from privsql.sql.trees import Expr, function_name
+from privsql.trees import Expr, function_name
 
 _MODIFIERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
 

@@ -14,7 +14,7 @@ from privsql.engines.protocol import PERSON
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan.context import Context, typed_nulls
 from privsql.sql.functions import examples
-from privsql.sql.trees import Expr, call, select, to_sql
+from privsql.trees import Expr, call, select, to_sql
 
 _PLANNER_FUNCTIONS = {
     *("isfinite", "row", "list", "list_aggregate", "count", "count_star", "count_if", "bool_and", "bool_or"),

@@ -9,8 +9,8 @@ from privsql.errors import QueryRefused
 from privsql.plan.context import Context, show
 from privsql.plan.model import MAX_TEXT
 from privsql.sql.functions import CLOCKS, VOLATILE
-from privsql.sql.trees import Expr, bare, call, function_name, rewrite
-from privsql.sql.types import cast, constant, is_plain
+from privsql.sql.types import constant, is_plain
+from privsql.trees import Expr, bare, call, cast, function_name, rewrite
 
 _VALUES = (exp.Func, exp.Binary, exp.Unary, exp.Predicate, exp.Interval, exp.AtTimeZone, exp.Bracket)
 _STRINGS = (exp.ByteString, exp.UnicodeString, exp.National, exp.HexString, exp.BitString)

@@ -11,8 +11,8 @@ from privsql.engines.public import Columns, PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan.model import ByPeriod, Release
 from privsql.policy import Policy
-from privsql.sql.trees import Expr, column, named, rewrite, select, to_sql
 from privsql.sql.types import constant
+from privsql.trees import Expr, column, named, rewrite, select, to_sql
 
 MAX_WORK = 200_000
 """Tree nodes that one plan may build. Aliases and CTEs are expanded, so a short query can be a vast one."""

@@ -22,11 +22,12 @@ from privsql.plan.relations import Filter, Join, Node, Source, Union, ids_in
 from privsql.plan.render import Renderer
 from privsql.sql import types
 from privsql.sql.parameters import literal
-from privsql.sql.trees import (
+from privsql.trees import (
     Expr,
     as_source,
     bare,
     call,
+    cast,
     column,
     named,
     operand,
@@ -35,7 +36,6 @@ from privsql.sql.trees import (
     table,
     union_all,
 )
-from privsql.sql.types import cast
 
 _SMALL_PRODUCT = 100_000
 _UNMEASURED = 1_000

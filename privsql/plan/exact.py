@@ -13,7 +13,7 @@ from privsql.plan.guard import finite, tie_breakers
 from privsql.plan.scope import Scope
 from privsql.plan.subqueries import lower
 from privsql.sql import types
-from privsql.sql.trees import Expr, all_of, call, column
+from privsql.trees import Expr, all_of, call, cast, column
 
 _LISTED = {"sum", "avg", "min", "max", "median", "mode", "var_samp", "var_pop", "stddev_samp", "stddev_pop"}
 _QUANTILES = {"quantile_cont", "quantile_disc"}
@@ -43,10 +43,10 @@ def exact_aggregate(scope: Scope, found: Call) -> Exact:
     context, name = scope.context, found.name
     values = found.arguments[:1] if name in _QUANTILES else found.arguments
     if name in ("bool_and", "bool_or", "count_if"):
-        values = [types.cast(value.copy(), "BOOLEAN") for value in values]
+        values = [cast(value.copy(), "BOOLEAN") for value in values]
     is_row = name == "count" and found.distinct and len(values) == 1 and isinstance(values[0], exp.Tuple)
     ids = [lower_row(scope, values[0])] if is_row else lower(scope, values)
-    kept = [types.cast(found.filter.copy(), "BOOLEAN")] if found.filter else []
+    kept = [cast(found.filter.copy(), "BOOLEAN")] if found.filter else []
     conditions: list[Expr] = [column(id_) for id_ in lower(scope, kept)]
     if name == "count" and len(ids) <= 1:
         counted = call("count", _argument(found, ids[0])) if ids else call("count_star")

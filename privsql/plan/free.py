@@ -7,8 +7,7 @@ from privsql.plan.constants import is_constant
 from privsql.plan.context import Context
 from privsql.sql.functions import VOLATILE
 from privsql.sql.parameters import literal
-from privsql.sql.trees import Expr, bare, clause, function_name, named, select, terms
-from privsql.sql.types import cast
+from privsql.trees import Expr, bare, cast, clause, function_name, named, select, terms
 
 
 def returns_no_row(context: Context, query: exp.Query) -> bool:

@@ -18,8 +18,8 @@ from privsql.plan.context import ColumnFacts, Context, show
 from privsql.plan.simplify import simplify, without_backtracking
 from privsql.sql import types
 from privsql.sql.functions import arguments, varying_arguments
-from privsql.sql.trees import Expr, all_of, any_of, bare, call, column, operand, terms
-from privsql.sql.types import cast, constant
+from privsql.sql.types import constant
+from privsql.trees import NULL, Expr, all_of, any_of, bare, call, cast, column, operand, terms
 
 MAX_WIDTH = 100
 """The longest text that an expression may build, counted in stored cells."""
@@ -74,9 +74,9 @@ def tie_breakers(context: Context, id_: str) -> list[Expr]:
 
 
 def common_type(context: Context, of: Sequence[str]) -> str:
-    known = sorted(set(of) - {types.NULL})
+    known = sorted(set(of) - {NULL})
     if len(known) <= 1:
-        return known[0] if known else types.NULL
+        return known[0] if known else NULL
     return context.types([call("coalesce", *(constant(None, type_) for type_ in known))])[0]
 
 
@@ -181,7 +181,7 @@ class _Builder:
 
     def _comparable(self, nodes: list[Expr]) -> list[Guarded]:
         parts = [self.build(node) for node in nodes]
-        found = {part.type for part in parts if not part.node.is_string} - {types.NULL} or {"VARCHAR"}
+        found = {part.type for part in parts if not part.node.is_string} - {NULL} or {"VARCHAR"}
         sizes = [size for size in map(types.digits, found) if size]
         fit = len(sizes) < 3 or max(size[0] for size in sizes) + max(size[1] for size in sizes) <= 38
         safe = fit and all(types.comparable(a, b) for a, b in combinations(found, 2))

@@ -24,8 +24,7 @@ from privsql.policy import Table
 from privsql.policy.time import Time, days
 from privsql.sql import types
 from privsql.sql.parameters import literal
-from privsql.sql.trees import Expr, all_of, as_source, call, column, named, operand, select, to_sql
-from privsql.sql.types import cast
+from privsql.trees import Expr, all_of, as_source, call, cast, column, named, operand, select, to_sql
 
 _MAX_GRID = 5_000_000
 

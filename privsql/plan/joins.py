@@ -13,7 +13,7 @@ from privsql.plan.relations import Filter, Join, JoinKind, Node, ids_in, outputs
 from privsql.plan.render import Renderer
 from privsql.policy.files import is_address
 from privsql.sql import types
-from privsql.sql.trees import Expr, bare, call, column, named, select
+from privsql.trees import Expr, bare, call, column, named, select
 
 MAX_DEGREE = 2
 """One many-to-many join within a person."""

@@ -10,7 +10,7 @@ from privsql.plan.relations import Apply, Extend, Filter, Group, Join, Node, Sou
 from privsql.policy import Column
 from privsql.sql import types
 from privsql.sql.parameters import literal
-from privsql.sql.trees import Expr, bare, call, column, function_name, operand, rewrite, terms
+from privsql.trees import Expr, bare, call, cast, column, function_name, operand, rewrite, terms
 
 _PICKS = {"min", "max", "arbitrary", "last", "lag", "lead", "first_value", "last_value", "nth_value"}
 _MONOTONE = (exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Try, exp.TimeToUnix)
@@ -131,7 +131,7 @@ class Knowledge:
                 )
         if not (lows and highs):
             return None
-        low, high = ([types.cast(end.copy(), type_) for end in found] for found in (lows, highs))
+        low, high = ([cast(end.copy(), type_) for end in found] for found in (lows, highs))
         return self._value(call("greatest", *low), type_), self._value(call("least", *high), type_)
 
     def _images(self, node: Expr) -> list[Expr] | None:

@@ -19,7 +19,7 @@ from privsql.plan.spectra import analyser
 from privsql.policy import Policy
 from privsql.sql import parse, types
 from privsql.sql.matrices import ANALYSE, MATRICES, ZERO_IF_EXACT, matrix_name
-from privsql.sql.trees import Expr, bare, function_name, named, operand, select, to_sql
+from privsql.trees import Expr, bare, function_name, named, operand, select, to_sql
 
 MAX_COLUMNS = 20
 MAX_MATRICES = 8

@@ -12,7 +12,7 @@ from sqlglot import exp
 from privsql.engines.protocol import PERSON
 from privsql.plan.context import Context
 from privsql.plan.relations import Extend, Filter, Join, Node, Source, ids_in
-from privsql.sql.trees import Expr, column
+from privsql.trees import Expr, column
 
 
 def drop_needless_join(context: Context, node: Node, needed: set[str]) -> Node:

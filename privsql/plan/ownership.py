@@ -12,7 +12,7 @@ from privsql.errors import QueryRefused
 from privsql.plan.context import ColumnFacts, Context
 from privsql.plan.relations import Node, Source
 from privsql.policy import Column, Policy
-from privsql.sql.trees import Expr, select, to_sql
+from privsql.trees import Expr, select, to_sql
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ from privsql.plan.scope import Scope, in_order, plain_ids
 from privsql.plan.shape import Shape
 from privsql.plan.subqueries import filter_rows, lower
 from privsql.plan.windows import add_windows
-from privsql.sql.trees import Expr, call, column, own_nodes, terms
-from privsql.sql.types import cast
+from privsql.trees import Expr, call, cast, column, own_nodes, terms
 
 
 def is_per_person(scope: Scope, keys: Sequence[Expr]) -> bool:

@@ -21,7 +21,7 @@ from privsql.plan.sources import Correlation, from_items, lateral, plan_rows, re
 from privsql.policy import Policy
 from privsql.sql.matrices import ZERO_IF_EXACT
 from privsql.sql.parse import sqlglot_errors
-from privsql.sql.trees import Expr, function_name, own_nodes, select, table, to_sql
+from privsql.trees import Expr, function_name, own_nodes, select, table, to_sql
 
 MAX_RELEASES = 64
 

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from privsql.plan.calls import is_aggregate
-from privsql.sql.trees import Expr, select
+from privsql.trees import Expr, select
 
 
 def counting_its_rows(query: exp.Query) -> exp.Select | None:

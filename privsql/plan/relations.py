@@ -12,7 +12,7 @@ from typing import Literal
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr
+from privsql.trees import Expr
 
 JoinKind = Literal["inner", "left", "semi", "anti"]
 

@@ -25,11 +25,13 @@ from privsql.plan.shape import Shape
 from privsql.plan.sources import Correlation, is_null_without, unmatched_rows
 from privsql.plan.statistics import Statistics
 from privsql.sql import types
-from privsql.sql.trees import (
+from privsql.trees import (
+    NULL,
     Expr,
     all_of,
     bare,
     call,
+    cast,
     clause,
     column,
     function_name,
@@ -42,7 +44,6 @@ from privsql.sql.trees import (
     to_sql,
     union_all,
 )
-from privsql.sql.types import cast
 
 
 def release_select(scope: Scope, shape: Shape, correlations: Sequence[Correlation] = ()) -> exp.Select:
@@ -207,7 +208,7 @@ def _release(
         name="",
         rows=to_sql(private),
         inputs={name: _public_sql(context, query) for name, query in inputs.items()},
-        key_types=tuple(context.type_of(id_).replace(types.NULL, "INTEGER") for id_ in ids),
+        key_types=tuple(context.type_of(id_).replace(NULL, "INTEGER") for id_ in ids),
         domain=_public_sql(context, cells) if cells else None,
         keeps_empty_groups=scope.spine is not None,
         statistics=statistics.all,

@@ -21,8 +21,8 @@ from privsql.plan.relations import (
     outputs,
     reads,
 )
-from privsql.sql.trees import Expr, all_of, as_source, call, column, named, select, table, union_all
-from privsql.sql.types import FLOATS, cast
+from privsql.sql.types import FLOATS
+from privsql.trees import Expr, all_of, as_source, call, cast, column, named, select, table, union_all
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from privsql.plan.context import ColumnFacts, Context, show
 from privsql.plan.guard import finite, guard, guard_condition
 from privsql.plan.ownership import Relation, Rows
 from privsql.plan.relations import Extend, Filter, Node, ids_in
-from privsql.sql.trees import Expr, bare, clause, column, named, operand, own_nodes, rewrite, terms
 from privsql.sql.types import FLOATS
+from privsql.trees import Expr, bare, clause, column, named, operand, own_nodes, rewrite, terms
 
 PlanQuery = Callable[[Context, Expr, "Scope | PublicScope | None"], "exp.Query | Relation"]
 """Plans a query under an enclosing one. The result is a public query, or an owned relation."""

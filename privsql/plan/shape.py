@@ -12,7 +12,7 @@ from privsql.plan.constants import is_literal
 from privsql.plan.context import show
 from privsql.plan.relations import ids_in
 from privsql.plan.scope import Scope
-from privsql.sql.trees import Expr, as_source, bare, clause, column, own_nodes, rewrite, select, terms
+from privsql.trees import Expr, as_source, bare, clause, column, own_nodes, rewrite, select, terms
 
 MAX_GROUPING_SETS = 32
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 from privsql.errors import QueryRefused
 from privsql.plan.constants import is_constant
 from privsql.plan.context import Context, show
-from privsql.sql.trees import Expr, all_of, any_of, bare, function_name, operand
+from privsql.trees import Expr, all_of, any_of, bare, function_name, operand
 
 _COMPARING = (
     exp.EQ,

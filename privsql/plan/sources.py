@@ -16,8 +16,8 @@ from privsql.plan.relations import JoinKind, ids_in, outputs
 from privsql.plan.scope import Name, Scope, in_order
 from privsql.plan.shape import Shape, read_shape, unsupported_clause
 from privsql.plan.subqueries import filter_rows, has_subquery
-from privsql.sql.trees import Expr, bare, clause, column, rewrite, terms
 from privsql.sql.types import constant
+from privsql.trees import Expr, bare, clause, column, rewrite, terms
 
 MAX_RELATIONS = 32
 

@@ -17,8 +17,7 @@ from privsql.plan.model import COUNTS, ORDER_STATISTICS, Kind, Operand, Statisti
 from privsql.plan.scope import Scope
 from privsql.plan.subqueries import lower, without_subqueries
 from privsql.sql import types
-from privsql.sql.trees import Expr, all_of, bare, call, column, function_name, operand
-from privsql.sql.types import cast
+from privsql.trees import NULL, Expr, all_of, bare, call, cast, column, function_name, operand
 
 _DAY = 86_400
 _SAME_NAME = set(get_args(Kind)) - COUNTS
@@ -89,7 +88,7 @@ class Statistics:
         elif name in ("count_if", "bool_or", "bool_and"):
             values = [cast(values[0], "BOOLEAN")]
         value_types = self.scope.context.types(values)
-        measurable = {"BOOLEAN", types.NULL, *types.TEMPORAL}
+        measurable = {"BOOLEAN", NULL, *types.TEMPORAL}
         if (len(values) > 1 and kind in ORDER_STATISTICS) or not all(
             types.is_number(t) or t in measurable for t in value_types
         ):

@@ -24,8 +24,8 @@ from privsql.plan.relations import (
     reads,
 )
 from privsql.plan.scope import Scope, in_order
-from privsql.sql.trees import Expr, as_source, bare, column, own_nodes, rewrite, select
-from privsql.sql.types import cast, comparable
+from privsql.sql.types import comparable
+from privsql.trees import Expr, as_source, bare, cast, column, own_nodes, rewrite, select
 
 
 def has_subquery(expression: Expr) -> bool:

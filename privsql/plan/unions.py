@@ -13,7 +13,7 @@ from privsql.plan.per_person import group_by, lower_keys
 from privsql.plan.relations import Extend, Union
 from privsql.plan.scope import Scope
 from privsql.sql import types
-from privsql.sql.trees import Expr, call, column
+from privsql.trees import Expr, call, cast, column
 
 
 def union_all(context: Context, left: Relation, right: Relation) -> Relation:
@@ -39,7 +39,7 @@ def union_all(context: Context, left: Relation, right: Relation) -> Relation:
         for n, id_ in enumerate(ids):
             if context.type_of(own[n]) != context.type_of(id_):
                 converted = context.new_id("e", context.columns[id_])
-                casts[converted] = types.cast(column(own[n]), context.type_of(id_))
+                casts[converted] = cast(column(own[n]), context.type_of(id_))
                 own[n] = converted
         branches.append((Extend(side.rows.node, casts), (*own, side.rows.person)))
 

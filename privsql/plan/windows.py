@@ -18,7 +18,7 @@ from privsql.plan.relations import Window
 from privsql.plan.scope import Scope, plain_ids
 from privsql.plan.subqueries import lower
 from privsql.sql import types
-from privsql.sql.trees import Expr, call, column, function_name
+from privsql.trees import Expr, call, cast, column, function_name
 
 MAX_OFFSET = 1_000_000
 
@@ -92,7 +92,7 @@ def _window_function(scope: Scope, found: Call, inner_order: list[Expr] | None) 
     if len(arguments) > 1:
         parts.append(_whole_number(scope, arguments[1], 1 if name == "nth_value" else -MAX_OFFSET))
     if len(arguments) > 2:
-        (default,) = lower(scope, [types.cast(arguments[2].copy(), facts.type)])
+        (default,) = lower(scope, [cast(arguments[2].copy(), facts.type)])
         parts.append(column(default))
         facts = ColumnFacts(facts.type, max(facts.width, scope.context.columns[default].width))
     if inner_order:
@@ -120,10 +120,8 @@ def _frame(scope: Scope, window: Expr, spec: Expr, order: list[Expr]) -> Expr:
         raise _unsupported(window, "can have a RANGE offset only over numbers, dates and timestamps")
     if type_ not in types.FLOATS:
         seconds = exp.Try(this=call("epoch", key.copy()))
-        number = types.cast(seconds, "DECIMAL(27,6)") if temporal else types.cast(key.copy(), "DECIMAL(30,9)")
-        order[0].set(
-            "this", column(scope.define(types.cast(number, _OFFSET_TYPE), ColumnFacts(_OFFSET_TYPE)))
-        )
+        number = cast(seconds, "DECIMAL(27,6)") if temporal else cast(key.copy(), "DECIMAL(30,9)")
+        order[0].set("this", column(scope.define(cast(number, _OFFSET_TYPE), ColumnFacts(_OFFSET_TYPE))))
     for end in offsets:
         spec.set(end, _range_offset(scope, window, spec.args[end], type_))
     return spec
@@ -136,20 +134,20 @@ def _range_offset(scope: Scope, window: Expr, offset: Expr, key_type: str) -> Ex
     if key_type in types.INSTANTS:
         if types.is_number(context.types([offset])[0]):
             offset = call("to_days", offset)
-        offset = types.cast(offset, "INTERVAL")
+        offset = cast(offset, "INTERVAL")
         if set(context.evaluate([call("month", offset.copy()), call("year", offset.copy())])) != {"0"}:
             raise _unsupported(
                 window, "needs a fixed length in its frame, such as INTERVAL 30 DAYS for a month"
             )
         offset = call("epoch", offset)
-    (text,) = context.evaluate([types.cast(offset, "DECIMAL(30,9)")])
+    (text,) = context.evaluate([cast(offset, "DECIMAL(30,9)")])
     if text is None or float(text) < 0:
         raise _unsupported(window, "needs offsets from 0 to 1e21 in its frame")
     return types.constant(text, key_type if key_type in types.FLOATS else _OFFSET_TYPE)
 
 
 def _whole_number(scope: Scope, node: Expr, least: int) -> Expr:
-    (text,) = scope.context.evaluate([types.cast(node.copy(), "BIGINT")]) if is_constant(node) else [None]
+    (text,) = scope.context.evaluate([cast(node.copy(), "BIGINT")]) if is_constant(node) else [None]
     if text is None or not least <= int(text) <= MAX_OFFSET:
         raise QueryRefused(
             f"{show(node)[:40]} could make a window fail on some person's rows. "

@@ -15,7 +15,7 @@ from privsql.proxy.types import BY_NAME, PgType, pg_type
 from privsql.sql import limits
 from privsql.sql.parse import sqlglot_errors
 from privsql.sql.postgres import plain_tokens
-from privsql.sql.trees import Expr
+from privsql.trees import Expr
 
 MAX_PARAMETERS = 65_535
 

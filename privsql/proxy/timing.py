@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from privsql.engines.protocol import PERSON, Engine
-from privsql.engines.trees import fill, text_of
+from privsql.engines.templates import fill
 from privsql.plan.model import Release
 from privsql.policy import Proxy
 from privsql.release import Inputs
 from privsql.release.quantities import second_round
+from privsql.trees import to_sql
 
 RELAX_SECONDS = 3600
 """A doubled deadline halves after this long without an overrun."""
@@ -60,7 +61,7 @@ def calibrate(engine: Engine, table: str) -> float:
     def seconds() -> float:
         with engine.snapshot() as snapshot:
             clock, processor = time.monotonic(), time.process_time()
-            snapshot.fetch(text_of(query))
+            snapshot.fetch(to_sql(query))
             elapsed = time.monotonic() - clock
             # On a busy machine the processor time is the truer figure, if the work is done here.
             return elapsed if engine.live else min(elapsed, time.process_time() - processor)

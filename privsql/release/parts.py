@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from privsql.engines.protocol import row_counts
-from privsql.engines.trees import table, text_of
 from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
 from privsql.release.noise import Grid, double, whole_steps
 from privsql.release.quantities import NORM_FLOOR, ROWS, Quantity
 from privsql.release.workspace import Workspace
+from privsql.trees import table, to_sql
 
 Norm = Literal["L1", "L2", "max"]
 _MANY_CELLS = 32
@@ -63,7 +63,7 @@ class Parts:
             and release.every_row
             and not (single_rows or release.chooses_groups)
         ):
-            self._counted = text_of(table(row_counts(release.tables[0])))
+            self._counted = to_sql(table(row_counts(release.tables[0])))
             if space.cells == 1 and not release.key_types:
                 self._parts = f"(SELECT person, rows AS m0 FROM {self._counted})"
         if self._parts == "__parts":

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.sql.matrices import ANALYSE, matrix_name
-from privsql.sql.trees import Expr, function_name
+from privsql.trees import Expr, function_name
 
 RESERVED = re.compile(r"__(\d+_|person$|(key|value|margin|cte|set)\d|(release|input|stored)_)", re.I)
 """The names that the planner makes up."""

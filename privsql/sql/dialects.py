@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, bare, call, function_name, operand
+from privsql.trees import Expr, bare, call, function_name, operand
 
 
 def one_spelling(tree: exp.Query) -> exp.Query:

@@ -11,7 +11,7 @@ from functools import cache
 from sqlglot import exp
 
 from privsql.sql.parse import Query, parse
-from privsql.sql.trees import Expr
+from privsql.trees import Expr
 
 
 def _entries(text: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from privsql.errors import ProgrammingError, QueryRefused
-from privsql.sql.trees import Expr, function_name
+from privsql.trees import Expr, function_name
 
 MAX_CHARACTERS = 200_000
 MAX_TOKENS = 25_000

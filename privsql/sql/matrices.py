@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, function_name
+from privsql.trees import Expr, function_name
 
 ANALYSE = "privsql_analyse"
 """The public database's function that gives each `cell`: its row, its column, its figures and their margins."""

@@ -10,8 +10,8 @@ import numpy as np
 from sqlglot import exp
 
 from privsql.errors import ProgrammingError
-from privsql.sql.trees import Expr, call
 from privsql.sql.types import constant
+from privsql.trees import Expr, call
 
 
 @dataclass(frozen=True)

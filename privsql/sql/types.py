@@ -1,13 +1,11 @@
 """What privsql needs to know about DuckDB's types, which it holds as DuckDB spells them."""
 
 import re
-from functools import lru_cache
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr
+from privsql.trees import NULL, Expr, cast, data_type
 
-NULL = '"NULL"'
 FLOATS = {"FLOAT", "DOUBLE"}
 TIMESTAMPS = {"TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"}
 INSTANTS = {"DATE", *TIMESTAMPS}
@@ -51,20 +49,10 @@ def comparable(one: str, other: str) -> bool:
     return is_number(one) and is_number(other)
 
 
-@lru_cache(maxsize=512)
-def _data_type(type_: str) -> exp.DataType:
-    return exp.DataType.build("INTEGER" if type_ == NULL else type_, dialect="duckdb")
-
-
-def cast(node: Expr, type_: str) -> Expr:
-    """A cast that gives NULL where it would fail."""
-    return exp.TryCast(this=node, to=_data_type(type_).copy())
-
-
 def constant(text: str | None, type_: str) -> Expr:
     """The value that DuckDB spells `text` in this type."""
     if text is not None and type_ == "VARCHAR":
-        return exp.Cast(this=exp.Literal.string(text), to=_data_type(type_).copy())
+        return exp.Cast(this=exp.Literal.string(text), to=data_type(type_))
     return (
         exp.Null() if type_ == NULL else cast(exp.Null() if text is None else exp.Literal.string(text), type_)
     )

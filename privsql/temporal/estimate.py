@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from privsql.engines.duckdb import DuckDBEngine
 from privsql.engines.protocol import PERSON
-from privsql.engines.trees import column, fill, table, text_of
+from privsql.engines.templates import fill
 from privsql.errors import PolicyError
 from privsql.plan.head_counts import listed_states, period_of
 from privsql.policy import Column, Policy, Table
 from privsql.policy.faults import under
 from privsql.policy.files import file_faults, format_of
 from privsql.policy.time import ABSENT, Matrix, Time
-from privsql.sql.types import cast
 from privsql.temporal.states import state_faults
+from privsql.trees import cast, column, table, to_sql
 
 _HEADS = "SELECT DISTINCT dense_rank() OVER (ORDER BY $person), $period, $state FROM $table ORDER BY ALL"
 
@@ -52,7 +52,7 @@ def estimate_chain(policy: Policy, name: str, file: Path) -> Estimate:
                 _HEADS, person=column(PERSON), period=period, state=cast(place, "BIGINT"), table=table(name)
             )
             with engine.snapshot() as snapshot:
-                people, starts, places = snapshot.fetch(text_of(query)).columns
+                people, starts, places = snapshot.fetch(to_sql(query)).columns
     numbers = {start: time.number(start) for start in starts.unique().to_pylist()}
     if len(numbers) < 2:
         raise PolicyError(

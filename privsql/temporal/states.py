@@ -10,8 +10,8 @@ from privsql.plan.head_counts import listed_states, period_of
 from privsql.policy import Policy
 from privsql.policy.faults import Fault, under
 from privsql.policy.time import Time
-from privsql.sql.trees import Expr, call, column, named, select, table, to_sql
 from privsql.sql.types import INSTANTS
+from privsql.trees import Expr, call, column, named, select, table, to_sql
 
 
 def verify_states(policy: Policy, engine: Engine, ledger: Ledger) -> None:

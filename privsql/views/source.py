@@ -4,10 +4,10 @@ import numpy as np
 from sqlglot import exp
 
 from privsql.engines.protocol import PERSON, Engine
-from privsql.engines.trees import fill
+from privsql.engines.templates import fill
 from privsql.policy.model import Policy
-from privsql.sql.trees import column, named, select, to_sql
-from privsql.sql.trees import table as table_named
+from privsql.trees import column, named, select, to_sql
+from privsql.trees import table as table_named
 from privsql.views.anonymize import Stage, shuffle, source_stage
 from privsql.views.groups import dense
 

@@ -8,7 +8,7 @@ import pytest
 
 import privsql
 from privsql.sql.parse import parse
-from privsql.sql.trees import to_sql
+from privsql.trees import to_sql
 
 
 def through(sql, parameters=()):

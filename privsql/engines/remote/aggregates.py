@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from privsql.engines.remote import binder
 from privsql.engines.remote.binder import Node
 from privsql.engines.remote.scalars import EXACT, NUMBERS, constant, fit, literal, saturated
-from privsql.engines.remote.values import NULL, Unsupported, Value, digits, family, holes, of_type
+from privsql.engines.remote.values import Unsupported, Value, digits, family, holes, of_type
+from privsql.trees import NULL
 
 if TYPE_CHECKING:
     from privsql.engines.remote.expressions import Expressions

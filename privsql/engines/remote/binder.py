@@ -10,7 +10,7 @@ import duckdb
 from sqlglot import exp
 
 from privsql.engines.remote.values import Unsupported, Value
-from privsql.engines.trees import text_of
+from privsql.trees import to_sql
 
 Node = dict[str, Any]
 """Of DuckDB's own syntax tree."""
@@ -31,7 +31,7 @@ def _row(query: str) -> tuple[Any, ...]:
 
 
 def quoted(text: str) -> str:
-    return text_of(exp.Literal.string(text))
+    return to_sql(exp.Literal.string(text))
 
 
 def parse(query: str) -> Node:

@@ -19,10 +19,10 @@ from privsql.engines.remote.statements import Relation
 from privsql.engines.remote.values import Unsupported
 from privsql.engines.store import digest, open_store
 from privsql.engines.tables import own_version, reachable, serve_tables
-from privsql.engines.trees import table, text_of
 from privsql.errors import DatabaseError, InterfaceError, OperationalError, PolicyError, QueryRefused
 from privsql.policy import Policy
 from privsql.policy.faults import Fault
+from privsql.trees import table, to_sql
 
 _PERIODS = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "week": "%G week %V", "month": "%Y-%m", "never": ""}
 _ADMITTED = 1024
@@ -96,13 +96,11 @@ class RemoteEngine:
 
     def read(self, table: str) -> pa.Table:
         with self.snapshot() as snapshot:
-            return snapshot.fetch(text_of(exp.select("*").from_(exp.table_(table, quoted=True))))
+            return snapshot.fetch(to_sql(exp.select("*").from_(exp.table_(table, quoted=True))))
 
     def admit(self, query: str, inputs: Mapping[str, Schema]) -> None:
         # The guards were chosen for the types as they were. This also shows that the source can be reached.
-        served = [
-            self._host.tables[name].sql for name in self._policy.tables if text_of(table(name)) in query
-        ]
+        served = [self._host.tables[name].sql for name in self._policy.tables if to_sql(table(name)) in query]
         for name, stored in self._host.stored.items():
             if not any(stored.sql in sql for sql in served):
                 continue

@@ -18,7 +18,8 @@ from privsql.engines.remote.scalars import (
     literal,
     tame,
 )
-from privsql.engines.remote.values import NULL, Dialect, Unsupported, Value, family, holes
+from privsql.engines.remote.values import Dialect, Unsupported, Value, family, holes
+from privsql.trees import NULL
 
 _COMPARISONS = {
     **{"EQUAL": "=", "NOTEQUAL": "<>", "LESSTHAN": "<", "GREATERTHAN": ">"},

@@ -17,8 +17,9 @@ from pyarrow import csv
 
 from privsql.engines.remote.links import StoredColumn, StoredTable, unreachable
 from privsql.engines.remote.postgres_forms import POSTGRES
-from privsql.engines.remote.values import TIMESTAMPTZ, family
+from privsql.engines.remote.values import family
 from privsql.errors import DatabaseError, PolicyError
+from privsql.policy.scalars import TIMESTAMPTZ
 
 _DEFAULTS = {"connect_timeout": 10, "application_name": "privsql"}
 # The planner cannot judge a guarded expression, and takes a nested loop where it expects few rows.

@@ -5,7 +5,9 @@ row takes, so a guard here reads the same arguments as the call that it guards. 
 """
 
 from privsql.engines.remote.forms import DAYS, INFINITY, MICROS, NAN, between, with_shared
-from privsql.engines.remote.values import NULL, TIMESTAMPTZ, Dialect
+from privsql.engines.remote.values import Dialect
+from privsql.policy.scalars import TIMESTAMPTZ
+from privsql.trees import NULL
 
 
 def _inside(value: str, low: str, high: str) -> str:

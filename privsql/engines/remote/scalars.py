@@ -10,7 +10,6 @@ from privsql.engines.remote import binder
 from privsql.engines.remote.values import (
     INTEGER_BITS,
     LARGEST,
-    NULL,
     Dialect,
     Unsupported,
     Value,
@@ -20,6 +19,7 @@ from privsql.engines.remote.values import (
     limit,
     of_type,
 )
+from privsql.trees import NULL
 
 EXACT = ("int", "decimal")
 NUMBERS = (*EXACT, "float")

@@ -17,10 +17,11 @@ from privsql.engines.remote.statements import Relation, translate
 from privsql.engines.remote.values import Unsupported, family, of_type
 from privsql.engines.sources import Source
 from privsql.engines.tables import served_rows
-from privsql.engines.trees import Tree, column, fill, rows, table, text_of
+from privsql.engines.templates import fill, rows
 from privsql.errors import DatabaseError, OperationalError, PolicyError
 from privsql.policy import Table
 from privsql.policy.faults import suggest
+from privsql.trees import Expr, column, table, to_sql
 
 
 def locate(link: Link, name: str, entry: Table) -> StoredTable:
@@ -74,11 +75,11 @@ class RemoteHost:
         types = {c: found.type for c, found in stored.columns.items()}
         return Source(table(f"__raw_{name}"), types, (stamp, stored.sql, types))
 
-    def rows(self, statement: Tree) -> list[tuple[Any, ...]]:
+    def rows(self, statement: Expr) -> list[tuple[Any, ...]]:
         self._add_labels(statement)
         try:
             with self._snapshot(self.tables) as snapshot:
-                found = snapshot.fetch(text_of(statement))
+                found = snapshot.fetch(to_sql(statement))
         except Unsupported as error:
             raise self._unsupported(error) from None
         except OperationalError:
@@ -94,7 +95,7 @@ class RemoteHost:
         while child := links.policy.parent(child) or "":
             doubtful.append(child)
         sources = {**links.sources, **{one: self._with_unique_key(links, one) for one in doubtful}}
-        query: Tree = served_rows(replace(links, sources=sources), name, served)
+        query: Expr = served_rows(replace(links, sources=sources), name, served)
         if links.policy.tables[name].protection != "public":
             template = "SELECT * FROM $rows WHERE $person IS NOT NULL"
             query = fill(template, rows=exp.Subquery(this=query), person=column(PERSON))
@@ -112,14 +113,14 @@ class RemoteHost:
         self._define(f"__unique_{name}", exp.select("*").from_(source.scan(ROW)).qualify(same_key.eq(1)))
         return replace(source, relation=table(f"__unique_{name}"))
 
-    def _define(self, name: str, query: Tree) -> None:
+    def _define(self, name: str, query: Expr) -> None:
         self._add_labels(query)
         try:
-            self.tables[name] = translate(text_of(query), self._link.dialect, self.tables.__getitem__)
+            self.tables[name] = translate(to_sql(query), self._link.dialect, self.tables.__getitem__)
         except Unsupported as error:
             raise self._unsupported(error) from None
 
-    def _add_labels(self, query: Tree) -> None:
+    def _add_labels(self, query: Expr) -> None:
         """A hierarchy is loaded here, and travels inside each statement that reads it."""
         text = self._link.dialect.text
         for labels in query.find_all(exp.Table):

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from privsql.engines.duckdb import DuckDBSnapshot
 from privsql.engines.remote.links import Link, Session
 from privsql.engines.remote.statements import Relation, translate
-from privsql.engines.remote.values import NULL, Unsupported, of_type
-from privsql.engines.trees import cast, column, describe, fill, select, table, text_of
+from privsql.engines.remote.values import Unsupported, of_type
+from privsql.engines.templates import describe, fill, select_as
 from privsql.errors import OperationalError
+from privsql.trees import NULL, cast, column, table, to_sql
 
 _INTERVAL = "TRY(make_timestamp(CAST($x AS BIGINT)) - make_timestamp(0))"
 
@@ -34,7 +35,7 @@ class RemoteSnapshot:
         self._cursor.register("__sent", rows)
         types = describe(self._cursor, table("__sent"))
         items = {f"c{n}": fill(self._link.sent(t), x=column(c)) for n, (c, t) in enumerate(types.items())}
-        sent = self._local.fetch(text_of(select(items).from_(table("__sent"))))
+        sent = self._local.fetch(to_sql(select_as(items).from_(table("__sent"))))
         # A join's matches were counted here, so values that differ here must not become equal there.
         for before, after in zip(rows.columns, sent.columns, strict=True):
             clamped = pa.types.is_temporal(before.type) or pa.types.is_decimal(before.type)
@@ -57,8 +58,8 @@ class RemoteSnapshot:
             for type_ in types.values():
                 self._link.dialect.type(type_)
             # With no row at all, Spark would plan nothing of what reads it.
-            nulls = select({c: cast(fill("NULL"), t.replace(NULL, "INTEGER")) for c, t in types.items()})
-            self.add(name, self._local.fetch(text_of(nulls)))
+            nulls = select_as({c: cast(fill("NULL"), t.replace(NULL, "INTEGER")) for c, t in types.items()})
+            self.add(name, self._local.fetch(to_sql(nulls)))
         self._session.plan(self._storable(self.translate(query, strict=True)).query)
 
     def _storable(self, relation: Relation) -> Relation:
@@ -84,7 +85,7 @@ class RemoteSnapshot:
             value = fill(self._link.received(type_), x=column(f"c{n}"))
             value = fill(_INTERVAL, x=value) if type_ == "INTERVAL" else value
             items[name or f"__{n}"] = cast(value, type_)
-        return text_of(select(items).from_(table("__received")))
+        return to_sql(select_as(items).from_(table("__received")))
 
     def fetch(self, query: str) -> pa.Table:
         return self._local.fetch(self._bring(query))

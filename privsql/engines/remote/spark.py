@@ -19,8 +19,9 @@ import pyarrow as pa
 
 from privsql.engines.remote.links import StoredColumn, StoredTable, unreachable
 from privsql.engines.remote.spark_forms import SPARK
-from privsql.engines.remote.values import TIMESTAMPTZ, digits, family
+from privsql.engines.remote.values import digits, family
 from privsql.errors import DatabaseError, PolicyError
+from privsql.policy.scalars import TIMESTAMPTZ
 
 # privsql exchanges only Arrow with Spark, and PySpark repeats these for each session.
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")

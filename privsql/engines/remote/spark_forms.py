@@ -6,7 +6,9 @@ TIMESTAMP_LTZ, in a session whose zone is UTC.
 """
 
 from privsql.engines.remote.forms import DAYS, INFINITY, MICROS, between, with_shared
-from privsql.engines.remote.values import NULL, TIMESTAMPTZ, Dialect
+from privsql.engines.remote.values import Dialect
+from privsql.policy.scalars import TIMESTAMPTZ
+from privsql.trees import NULL
 
 _TAME_DATE = "CASE WHEN unix_date({0}) BETWEEN -719162 AND 35804721 THEN {0} END"
 _PARTS = {name: name for name in ("year", "quarter", "month", "week", "day", "hour", "minute")} | {

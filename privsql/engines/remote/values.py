@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-NULL, TIMESTAMPTZ = '"NULL"', "TIMESTAMP WITH TIME ZONE"
+from privsql.policy.scalars import TIMESTAMPTZ
+from privsql.trees import NULL
+
 INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 TINIEST, LARGEST = math.ulp(0), sys.float_info.max
 

@@ -19,7 +19,7 @@ from privsql.proxy.catalog.rewrite import PREFIX, called, catalog_table, is_vect
 from privsql.proxy.catalog.schemas import SCHEMAS
 from privsql.sql import parse, postgres
 from privsql.sql.check import check_query
-from privsql.sql.trees import to_sql
+from privsql.trees import to_sql
 
 _MEMORY_MB = 256
 _SIGNS = (

@@ -11,8 +11,7 @@ from privsql.proxy.catalog.schemas import INFORMATION, SCHEMAS
 from privsql.sql.parameters import literal
 from privsql.sql.postgres.expressions import again
 from privsql.sql.postgres.tokens import KEPT
-from privsql.sql.trees import Expr, bare, call, function_name, named, select
-from privsql.sql.types import cast
+from privsql.trees import Expr, bare, call, cast, function_name, named, select
 
 PREFIX = "catalog_"
 """Before the name of each function that the catalog defines, since DuckDB has its own of many."""

@@ -20,8 +20,7 @@ from privsql.sql.postgres.types import (
     is_decimal_text,
     type_of,
 )
-from privsql.sql.trees import Expr, all_of, any_of, bare, call, function_name, operand
-from privsql.sql.types import cast
+from privsql.trees import Expr, all_of, any_of, bare, call, cast, function_name, operand
 
 _MAX_COPIED = 200
 """Nodes in an argument that is written out more than once, so that nesting cannot double the query each time."""

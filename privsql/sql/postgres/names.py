@@ -4,7 +4,7 @@ import string
 
 from sqlglot import exp
 
-from privsql.sql.trees import Expr, function_name, named
+from privsql.trees import Expr, function_name, named
 
 NAMELESS = "?column?"
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from privsql.errors import DataError, QueryRefused
-from privsql.sql.trees import Expr, call
-from privsql.sql.types import cast
+from privsql.trees import Expr, call, cast
 
 _NUMERALS = {
     **{"YYYY": "%Y", "IYYY": "%G", "YY": "%y", "MM": "%m", "DDD": "%j", "DD": "%d", "IW": "%V", "ID": "%u"},

@@ -23,7 +23,7 @@ from privsql.sql.postgres.types import (
     type_of,
     widest,
 )
-from privsql.sql.trees import Expr, column, function_name, named, own_nodes, select, to_sql
+from privsql.trees import NULL, Expr, column, function_name, named, own_nodes, select, to_sql
 
 Columns = tuple[tuple[str, str], ...]
 
@@ -85,7 +85,7 @@ def conform(sql: str, columns: Columns, wanted: Sequence[Output]) -> tuple[str, 
 
 
 def _result_type(actual: str, wanted: str | None) -> str:
-    if actual == duckdb_types.NULL:
+    if actual == NULL:
         return "VARCHAR"
     if wanted in (EXACT, INEXACT) and duckdb_types.is_number(actual):
         return (

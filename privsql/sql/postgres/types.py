@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from privsql.sql.postgres.tokens import KEPT
-from privsql.sql.trees import Expr, bare, function_name
+from privsql.trees import Expr, bare, function_name
 
 INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 EXACT = "DECIMAL"

@@ -1,22 +1,39 @@
 """The few operations on sqlglot trees that every pass needs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from sqlglot import exp
 
 Expr = exp.Expr
+NULL = '"NULL"'
+"""The type of a bare NULL, as DuckDB spells it."""
 
 
 def to_sql(node: Expr) -> str:
     return node.sql("duckdb", comments=False)
 
 
-def column(name: str) -> exp.Column:
-    return exp.Column(this=exp.to_identifier(name, quoted=True))
+def column(name: str, of: str | None = None) -> exp.Column:
+    return exp.column(name, of, quoted=True)
 
 
-def table(name: str) -> exp.Table:
-    return exp.Table(this=exp.to_identifier(name, quoted=True))
+def table(name: str, catalog: str | None = None, schema: str = "main") -> exp.Table:
+    return exp.table_(name, schema if catalog else None, catalog, quoted=True)
+
+
+@lru_cache(maxsize=512)
+def _data_type(type_: str) -> exp.DataType:
+    return exp.DataType.build("INTEGER" if type_ == NULL else type_, dialect="duckdb")
+
+
+def data_type(type_: str) -> exp.DataType:
+    return _data_type(type_).copy()
+
+
+def cast(node: Expr, type_: str) -> Expr:
+    """A cast that gives NULL where it would fail."""
+    return exp.TryCast(this=node.copy() if node.parent else node, to=data_type(type_))
 
 
 def named(node: Expr, name: str) -> Expr:
