@@ -34,8 +34,8 @@ def _select(sql: str, parameters: Sequence[object], width: int) -> exp.Select | 
     return None
 
 
-def _is_margin(call: Expr) -> bool:
-    return isinstance(call, exp.Anonymous) and call.name.lower() == "margin"
+def _calls(node: Expr, name: str) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == name
 
 
 def selected_margins(sql: str, width: int, parameters: Sequence[object] = ()) -> Margins:
@@ -43,13 +43,20 @@ def selected_margins(sql: str, width: int, parameters: Sequence[object] = ()) ->
     tree = _select(sql, parameters, width)
     calls = (select.unalias() for select in tree.selects) if tree else ()
     return {
-        at: _position(call.expressions[0], tree) for at, call in enumerate(calls) if tree and _is_margin(call)
+        at: _position(call.expressions[0], tree)
+        for at, call in enumerate(calls)
+        if tree and _calls(call, "margin")
     }
 
 
 def _position(estimate: Expr, tree: exp.Select) -> int | None:
-    spellings = ((select.unalias(), exp.column(select.alias)) for select in tree.selects)
-    return next((at for at, both in enumerate(spellings) if estimate in both), None)
+    """On a perturbed table, margin(x) belongs to estimate(x)."""
+    for at, select in enumerate(tree.selects):
+        value = select.unalias()
+        inner = value.expressions if _calls(value, "estimate") else ()
+        if estimate in (value, exp.column(select.alias), *inner):
+            return at
+    return None
 
 
 def with_margins(
@@ -79,9 +86,7 @@ def with_margins(
 
 
 def _is_aggregate(call: Expr) -> bool:
-    return isinstance(call, exp.AggFunc | exp.Filter | exp.WithinGroup) or (
-        isinstance(call, exp.Anonymous) and call.name.lower() == "mean"
-    )
+    return isinstance(call, exp.AggFunc | exp.Filter | exp.WithinGroup) or _calls(call, "mean")
 
 
 def _is_stored(run: Callable[[str], Result], sql: str) -> bool:

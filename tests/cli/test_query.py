@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from tests.support import write_policy
+
 COUNT = "SELECT count(*) AS n FROM people"
 
 
@@ -89,3 +91,14 @@ def test_margins_are_found_in_the_query_and_not_by_name(ask):
     assert header.split() == ["mean", "margin", "n", "give_or_take", "margin", "margin(x)"]
     assert re.fullmatch(r" *\d+(\.\d\d?)? +± \d+(\.\d\d?)? +\d+ +± [\d.]+ +0\.125 +0\.125", row)
     assert "±" not in ask("-f", "csv", sql).out
+
+
+def test_the_margin_of_an_aggregate_goes_with_its_estimate(run, policy, tmp_path):
+    table = (
+        "{file: people.csv, protection: perturb, unit: id, epsilon: 8, columns: {age: {bounds: [0, 100]}}}"
+    )
+    run("publish", write_policy(tmp_path, f"t: {table}"))
+    out = run("query", policy, "-a", "ann", "SELECT estimate(avg(age)), margin(avg(age)) FROM t").out
+    header, _, row = out.splitlines()
+    assert header.split() == ["estimate(avg(age))", "margin"]
+    assert re.fullmatch(r" *\d+\.\d +± \d\.\d", row)
