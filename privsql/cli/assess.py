@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from privsql.cli.options import Format, PolicyArgument
-from privsql.cli.publish import progress_bar
-from privsql.cli.terminal import say, write
+from privsql.cli.options import Format, PolicyArgument, ViewArgument
+from privsql.cli.terminal import progress_bar, say, tidy_on_interrupt, write
 from privsql.errors import OperationalError
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def _page(path: Path | None) -> Path | None:
 
 def assess(
     policy: PolicyArgument,
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", help="Only this table.")] = None,
+    table: ViewArgument = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -54,7 +53,7 @@ def assess(
     from privsql.assess import to_json
     from privsql.assess.page import to_html
 
-    with progress_bar() as progress:
+    with tidy_on_interrupt(), progress_bar() as progress:
         reports = steward.assessment(policy, table, role=role, compare=compare, progress=progress)
     if format_ == Summary.json:
         write([to_json(reports)])

@@ -14,3 +14,5 @@ class Format(StrEnum):
 
 PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")]
 FormatOption = Annotated[Format, typer.Option("--format", "-f", help="How to write the rows.")]
+ViewArgument = Annotated[str | None, typer.Argument(metavar="TABLE", help="Only this table.")]
+AnalystOption = Annotated[str, typer.Option("--analyst", "-a", metavar="NAME", help="Whose budget pays.")]

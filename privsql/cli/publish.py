@@ -1,16 +1,11 @@
 """`privsql publish`."""
 
-import shutil
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from privsql.cli.options import Format, FormatOption, PolicyArgument
-from privsql.cli.terminal import printable, say, write
+from privsql.cli.options import Format, FormatOption, PolicyArgument, ViewArgument
+from privsql.cli.terminal import progress_bar, say, write
 
 _COLUMNS = (
     *(("table", "VARCHAR"), ("status", "VARCHAR"), ("roles", "VARCHAR"), ("k", "BIGINT")),
@@ -22,31 +17,11 @@ _NOTICES = {
     "replaced": "Whoever saved the old copy can intersect it with the new one, and learn more than from either. "
     "For perturbed rows, the two epsilons add up.",
 }
-_BAR = 24
-_QUIET_SECONDS = 1.0
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """One line on a terminal, once the work has taken a second. Rich's would leave Ctrl-C no cursor."""
-    due, wipe = time.monotonic() + _QUIET_SECONDS, "\r\x1b[K" * sys.stderr.isatty()
-
-    def show(task: str, done: float) -> None:
-        nonlocal due
-        if wipe and time.monotonic() >= due:
-            due = time.monotonic() + 0.1
-            line = f"{'━' * round(done * _BAR):·<{_BAR}} {done:4.0%}  {printable(task)}"
-            print(wipe + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        print(wipe, end="", file=sys.stderr, flush=True)
 
 
 def publish(
     policy: PolicyArgument,
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", help="Only this table.")] = None,
+    table: ViewArgument = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Rebuild published copies. Old and new can be intersected.")
     ] = False,

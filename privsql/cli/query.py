@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from privsql.cli.options import Format, FormatOption, PolicyArgument
+from privsql.cli.options import AnalystOption, Format, FormatOption, PolicyArgument
 from privsql.cli.terminal import printable, say
 from privsql.errors import ProgrammingError
 
 
 def query(
     policy: PolicyArgument,
-    analyst: Annotated[str, typer.Option("--analyst", "-a", metavar="NAME", help="Whose budget pays.")],
+    analyst: AnalystOption,
     sql: Annotated[
         str | None, typer.Argument(metavar="SQL", help="One statement. Without it, standard input is read.")
     ] = None,

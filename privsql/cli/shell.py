@@ -1,15 +1,11 @@
 """`privsql shell`."""
 
-from typing import Annotated
-
-import typer
-
-from privsql.cli.options import Format, FormatOption, PolicyArgument
+from privsql.cli.options import AnalystOption, Format, FormatOption, PolicyArgument
 
 
 def shell(
     policy: PolicyArgument,
-    analyst: Annotated[str, typer.Option("--analyst", "-a", metavar="NAME", help="Whose budget pays.")],
+    analyst: AnalystOption,
     format_: FormatOption = Format.table,
 ) -> None:
     """Ask interactively, with history, completion and a margin beside each figure.

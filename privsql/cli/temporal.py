@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from privsql.cli.options import Format, FormatOption, PolicyArgument
-from privsql.cli.terminal import say, write
+from privsql.cli.terminal import say, tidy_on_interrupt, write
 from privsql.errors import ProgrammingError
 
 if TYPE_CHECKING:
@@ -108,7 +108,8 @@ def _plot(series: Series) -> Iterator[str]:
 def _estimate(policy: Policy, table: str, file: Path) -> None:
     from privsql.temporal.estimate import estimate_chain
 
-    found = estimate_chain(policy, table, file)
+    with tidy_on_interrupt():
+        found = estimate_chain(policy, table, file)
     write(f"{key}: {[list(row) for row in matrix]}" for key, matrix in found.matrices.items())
     say(f"From {found.people:,} people over {found.periods:,} periods. Put these lines under `time`.")
     say(

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -14,6 +16,8 @@ from privsql.errors import OperationalError
 
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, those that break or reorder a line, and half characters."""
+_BAR = 24
+_QUIET_SECONDS = 1.0
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -64,3 +68,21 @@ def tidy_on_interrupt() -> Iterator[None]:
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """One line on a terminal, once the work has taken a second. Rich's would leave Ctrl-C no cursor."""
+    due, wipe = time.monotonic() + _QUIET_SECONDS, "\r\x1b[K" * sys.stderr.isatty()
+
+    def show(task: str, done: float) -> None:
+        nonlocal due
+        if wipe and time.monotonic() >= due:
+            due = time.monotonic() + 0.1
+            line = f"{'━' * round(done * _BAR):·<{_BAR}} {done:4.0%}  {printable(task)}"
+            print(wipe + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print(wipe, end="", file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import privsql
-from privsql.cli import publish
+from privsql.cli.terminal import progress_bar
 from tests.support import write_policy
 
 
@@ -50,8 +50,8 @@ def test_nothing_to_assess(run, policy, tmp_path):
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_only_a_terminal_gets_a_progress_bar(capsys, monkeypatch, terminal):
-    monkeypatch.setattr(publish, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("privsql.cli.terminal._QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    with publish.progress_bar() as progress:
+    with progress_bar() as progress:
         progress("a\ntable", 0.5)
     assert capsys.readouterr().err == terminal * f"\r\x1b[K{'━' * 12}{'·' * 12}  50%  a\\ntable\r\x1b[K"

@@ -13,6 +13,7 @@ import pytest
 import privsql
 from privsql.budget import Ledger
 from privsql.policy import load_policy
+from tests.support import write_policy
 
 PRIVSQL = [sys.executable, "-m", "privsql"]
 
@@ -97,3 +98,25 @@ def test_ctrl_c_ends_a_running_query(policy):
         finally:
             process.kill()
     assert (process.returncode, err) == (130, "\nInterrupted.\n")
+
+
+@pytest.mark.parametrize(
+    ("step", "command"),
+    [
+        ("privsql.engines.duckdb.DuckDBEngine.read", ["assess"]),
+        ("privsql.temporal.estimate.state_faults", ["temporal", "t", "--estimate", "days.csv"]),
+    ],
+)
+def test_ctrl_c_leaves_no_scratch_copy_of_the_data(run, monkeypatch, tmp_path, step, command):
+    (tmp_path / "days.csv").write_text("id,day\n1,2024-01-01\n2,2024-02-01\n")
+    policy = write_policy(
+        tmp_path,
+        """t: {file: days.csv, protection: noise, unit: id, time: {column: day, period: month, leakage: 1},
+               columns: {day: {bounds: [2024-01-01, 2024-12-31]}}},
+           v: {file: days.csv, protection: anonymize, unit: id, k: 2, columns: {day: {kind: quasi}}}""",
+    )
+    monkeypatch.setattr(step, lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("os._exit", lambda _: pytest.fail("left without unwinding"))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    assert run(command[0], policy, *command[1:]).status == 130
+    assert {path.name for path in (tmp_path / "state.privsql").iterdir()} <= {"sources"}
