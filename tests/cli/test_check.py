@@ -8,6 +8,11 @@ from tests.support import write_policy
 TYPES = "id: {type: int}, age: {type: int}, team: {type: text}"
 NOISED = f"people: {{file: people.csv, protection: noise, unit: id, key: id, columns: {{{TYPES}}}}}"
 VIEW = "{file: %s.csv, protection: anonymize, unit: %s, k: 5, columns: {age: {type: int, kind: quasi}} %s}"
+TIMED = """stays: {file: stays.csv, protection: noise, unit: id,
+    columns: {id: {type: int}, day: {type: date, bounds: [2024-01-01, 2024-12-31]}, ward: {values: [a, b]}},
+    time: {column: day, period: month, leakage: 1.5, state: ward, states: [a, b, absent]}}"""
+PERTURBED = """{file: %s.csv, protection: perturb, unit: id, epsilon: %s,
+    columns: {team: {values: [a, b, c], nullable: false}}}"""
 ANN = "ann: {budget: {epsilon: 10}, epsilon: 1, role: a}"
 
 
@@ -61,6 +66,37 @@ def test_a_value_that_a_hierarchy_lacks(check):
     assert "no line for 'c'" in check(f"v: {view}").err
 
 
+def test_head_counts_are_said_to_be_outside_the_budget(check):
+    Path("stays.csv").write_text("id,day,ward\n" + "".join(f"{n},2024-03-05,a\n" for n in range(600)))
+    status, out, _ = check(TIMED, ANN)
+    assert status == 0
+    assert "Head counts by month are outside the budget: each month's leakage is capped at 1.5." in out
+
+
+def test_a_row_with_no_period_and_a_person_with_two_states(check):
+    Path("stays.csv").write_text("id,day,ward\n1,2024-03-05,a\n1,2024-03-20,b\n2,,a\n")
+    status, out, err = check(TIMED, ANN)
+    assert (status, out) == (1, "")
+    assert "stays.time.column: 1 row(s) have no `day`" in err
+    assert "stays.time.state: 1 time(s) a person has two states in one month" in err
+
+
+def test_it_says_what_a_perturbed_table_does_not_hide(check, run):
+    out = check(f"v: {PERTURBED % ('people', 2)}").out
+    assert "The number of rows, and who is in the table, are not hidden." in out
+    assert "v is not published yet" in out
+    run("publish", "policy.yaml")
+    assert "not published" not in run("check", "policy.yaml").out
+
+
+def test_rows_that_cannot_be_perturbed(check):
+    Path("twice.csv").write_text("id,team\n1,a\n1,b\n2,\n")
+    status, out, err = check(f"v: {PERTURBED % ('twice', 2)}")
+    assert (status, out) == (1, "")
+    assert "v.unit: a person has several rows" in err
+    assert "v.columns.team.nullable: 1 row(s) are NULL" in err
+
+
 @pytest.mark.parametrize(
     ("tables", "warning"),
     [
@@ -72,6 +108,10 @@ def test_a_value_that_a_hierarchy_lacks(check):
         (f"{NOISED[:-1]}, roles: b}}, v: {VIEW % ('copy', 'id', ', roles: a')}", None),
         (f"{NOISED}, p: {{file: people.csv, protection: public}}", "one is public"),
         (f"{NOISED}, again{NOISED.replace('unit: id', 'unit: age')}", "two units"),
+        (f"v: {PERTURBED % ('people', 8)}", None),
+        (f"v: {PERTURBED % ('people', '{default: 1, a: 9}')}", "at 9, most rows come through"),
+        (f"v: {PERTURBED % ('people', 2)}, w: {PERTURBED % ('copy', 2)}", "their epsilons add up"),
+        (f"v: {PERTURBED % ('people', 2)}, w: {VIEW % ('copy', 'id', '')}", "publish the same people"),
         ("t: {file: people.csv, protection: noise, unit: id}", "id: BIGINT, age: BIGINT, team: VARCHAR"),
         ("t: {file: mails.csv, protection: public}", "holds e-mail addresses"),
         ("t: {file: mails.csv, protection: noise, unit: row}", "Write unit: user_id"),
