@@ -1,9 +1,9 @@
 """What an analyst is told about queries and costs: EXPLAIN, SHOW and the price. Nothing here reads a private row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple
 
-from privsql.budget import Cost, Ledger, periods
+from privsql.budget import BALANCE_COLUMNS, Cost, Ledger, periods
 from privsql.budget.periods import Series
 from privsql.catalog import Catalog
 from privsql.engines.public import Columns
@@ -52,9 +52,8 @@ def explain_releases(
 def show(name: str, settings: Settings, catalog: Catalog, ledger: Ledger, analyst: str) -> Shown:
     if name == "budget":
         balance = ledger.balance(analyst, Cost(settings.epsilon))
-        types = {"analyst": "VARCHAR", "queries_left": "BIGINT"}
-        columns = tuple((f.name, types.get(f.name, "DOUBLE")) for f in fields(balance))
-        return columns, [astuple(balance)], tuple(map(beside_budget, ledger.series(catalog.tables, analyst)))
+        notices = tuple(map(beside_budget, ledger.series(catalog.tables, analyst)))
+        return BALANCE_COLUMNS, [astuple(balance)], notices
     if name == "leakage":
         return LEAKAGE, leakage_rows(ledger.series(catalog.tables, analyst)), ()
     if name in ("tables", "all tables"):

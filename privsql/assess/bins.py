@@ -36,8 +36,8 @@ def bin_column(trial: Trial, name: str) -> Bins:
             [codes(c, values, null=-1) for c in (before, after)],
         )
     groups = group_by(numbers[0])
-    commonest = np.argsort(-groups.sizes * (trial.people(groups) >= trial.k))
-    commonest = commonest[: np.count_nonzero(trial.people(groups) >= trial.k)]
+    large = trial.people(groups) >= trial.k
+    commonest = np.argsort(-groups.sizes * large)[: np.count_nonzero(large)]
     shown = numbers[0][groups.members[groups.starts]][commonest]
     shown = np.sort(shown) if trial.is_ordered(name) else shown[:_MOST]
     renumbered = np.full(len(names) + 1, len(shown))

@@ -51,16 +51,16 @@ def background(trial: Trial) -> Section:
     key, title = "background", "Background knowledge"
     tallies = [counted for counted, values in _tallies(trial) if values.max() >= 2]
     if not tallies:
-        two = "No sensitive column has over two values, so whoever can rule one out needs no view."
-        return Section(key, title, two if trial.sensitive else _NOTHING_SENSITIVE)
+        few = "No sensitive column has over two values, so whoever can rule one out needs no view."
+        return Section(key, title, few if trial.sensitive else _NOTHING_SENSITIVE)
     shares = trial.crowds[1]
     varieties = np.array([variety(counted) for counted in tallies])
-    one, two_ = (float(shares[((varieties > 0) & (varieties <= n + 1)).any(axis=0)].sum()) for n in (1, 2))
+    one, two = (float(shares[((varieties > 0) & (varieties <= n + 1)).any(axis=0)].sum()) for n in (1, 2))
     return Section(
         key,
         title,
         "Someone knows which values a person does not have, and rules them out of the person's class.",
-        {"one": Figure("Rows exposed by one fact", one), "two": Figure("By two facts", two_)},
+        {"one": Figure("Rows exposed by one fact", one), "two": Figure("By two facts", two)},
         f"For {one:.1%} of the rows, ruling out one value leaves the true one. Set `l: 3` or more."
         if one > _FEW
         else None,
@@ -74,9 +74,8 @@ def minimality(trial: Trial) -> Section:
             key, title, "Neither l nor t is set, so no label is wide because of a sensitive value's rarity."
         )
     alike, classes = trial.alike, trial.classes
-    group_of = np.empty(len(alike.members), np.intp)
-    group_of[alike.members] = alike.owners
-    first, last = (classes.reduce(merge, group_of[trial.origin]) for merge in (np.minimum, np.maximum))
+    group_of = alike.numbers()[trial.origin]
+    first, last = (classes.reduce(merge, group_of) for merge in (np.minimum, np.maximum))
     large = trial.people(alike) >= trial.k
     suspect = large.copy()
     suspect[first[first == last]] = False

@@ -8,7 +8,6 @@ from privsql.assess.report import Figure, Section
 from privsql.assess.trial import Trial
 from privsql.views.anonymize import equal_rows
 from privsql.views.entry import family, range_columns
-from privsql.views.groups import Array
 
 _CHANCE = 0.2
 """A higher chance of picking the right person is a weakness."""
@@ -42,8 +41,7 @@ def reidentification(trial: Trial) -> Section:
 def linkage(trial: Trial) -> Section:
     targets, fit = trial.fits
     chances = 1 / np.maximum(fit @ trial.class_people, 1)
-    raw = np.empty(len(trial.persons))
-    raw[trial.alike.members] = trial.alike.spread(1 / trial.people(trial.alike))
+    raw = (1 / trial.people(trial.alike))[trial.alike.numbers()]
     exposed = float((chances > _CHANCE).mean())
     return Section(
         "linkage",
@@ -62,7 +60,7 @@ def linkage(trial: Trial) -> Section:
 def row_order(trial: Trial) -> Section:
     count, classes = len(trial.origin), trial.classes
     correlation = float(np.corrcoef(np.arange(count), np.argsort(np.argsort(trial.origin)))[0, 1])
-    numbers = _class_numbers(trial)
+    numbers = trial.classes.numbers()
     together = int(np.count_nonzero(numbers[1:] == numbers[:-1]))
     expected = float((classes.sizes * (classes.sizes - 1.0)).sum() / count)
     deviations = max(abs(correlation) * (count - 1) ** 0.5, (together - expected) / (expected + 4) ** 0.5)
@@ -99,7 +97,7 @@ def intersection(trial: Trial) -> Section:
     earlier = equal_rows(
         rows.select([end for name in common for end in (name, *range_columns(name)) if end in types])
     )
-    count, numbers = len(earlier.sizes), _class_numbers(trial)
+    count, numbers = len(earlier.sizes), trial.classes.numbers()
     covers = trial.covers(rows.take(earlier.members[earlier.starts]), common)
     left = []
     for target, fitting in zip(*(part[:300] for part in trial.fits), strict=True):
@@ -127,9 +125,3 @@ def intersection(trial: Trial) -> Section:
         if below
         else None,
     )
-
-
-def _class_numbers(trial: Trial) -> Array:
-    numbers = np.empty(len(trial.origin), np.intp)
-    numbers[trial.classes.members] = trial.classes.owners
-    return numbers

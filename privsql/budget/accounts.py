@@ -1,7 +1,7 @@
 """Where one budget stands: its running totals, its balance, and why it refuses a query."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 
@@ -29,6 +29,10 @@ class Balance:
     delta_total: float
     delta_spent: float
     queries_left: int
+
+
+_TYPES = {"analyst": "VARCHAR", "queries_left": "BIGINT"}
+BALANCE_COLUMNS = tuple((field.name, _TYPES.get(field.name, "DOUBLE")) for field in fields(Balance))
 
 
 def account_name(analyst: str | None) -> str:

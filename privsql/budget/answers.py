@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from privsql.errors import OperationalError
 from privsql.state import Database
+from privsql.state.arrow import pack, unpack
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def save(db: Database, key: str, entry: int, answer: Answer) -> int:
         "INSERT INTO answers (key, entry, notices) VALUES (?, ?, ?) RETURNING id",
         (key, entry, json.dumps(answer.notices)),
     ).fetchone()[0]
-    rows = ((number, name, _serialize(table)) for name, table in answer.tables.items())
+    rows = ((number, name, memoryview(pack(table))) for name, table in answer.tables.items())
     db.executemany("INSERT INTO releases (answer, name, arrow) VALUES (?, ?, ?)", rows)
     return number
 
@@ -53,16 +54,9 @@ def load(db: Database, number: int) -> Answer:
         "SELECT name, arrow FROM releases WHERE answer = ? ORDER BY rowid", (number,)
     ).fetchall()
     try:
-        tables = {name: pa.ipc.open_stream(arrow).read_all() for name, arrow in rows}
+        tables = {name: unpack(arrow) for name, arrow in rows}
     except (pa.ArrowException, OSError) as error:
         raise OperationalError(
             "The stored answer to this query is damaged. SET reuse = off pays for a new one."
         ) from error
     return Answer(tables, tuple(json.loads(notices)))
-
-
-def _serialize(table: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return memoryview(sink.getvalue())

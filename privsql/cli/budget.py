@@ -17,16 +17,6 @@ if TYPE_CHECKING:
     from privsql.budget import Entry, Ledger
     from privsql.policy import Policy
 
-_BALANCES = (
-    ("analyst", "VARCHAR"),
-    *((name, "DOUBLE") for name in ("epsilon_total", "epsilon_spent", "epsilon_left")),
-    *(
-        ("delta_total", "DOUBLE"),
-        ("delta_spent", "DOUBLE"),
-        ("queries_left", "BIGINT"),
-        ("status", "VARCHAR"),
-    ),
-)
 _LOG = (
     *(("time", "VARCHAR"), ("analyst", "VARCHAR"), ("event", "VARCHAR")),
     *(("epsilon", "DOUBLE"), ("delta", "DOUBLE"), ("sql", "VARCHAR"), ("detail", "VARCHAR")),
@@ -69,7 +59,7 @@ def budget(
 
 
 def _balances(policy: Policy, ledger: Ledger, format_: Format) -> Iterator[str]:
-    from privsql.budget import Cost
+    from privsql.budget import BALANCE_COLUMNS, Cost
     from privsql.cli.formats import listing
 
     rows = [
@@ -83,7 +73,7 @@ def _balances(policy: Policy, ledger: Ledger, format_: Format) -> Iterator[str]:
         rows.append([*astuple(shared), "shared cap"])
     if format_ == Format.table:
         rows = [[float(f"{cell:.6g}") if isinstance(cell, float) else cell for cell in row] for row in rows]
-    return listing(format_, _BALANCES, rows)
+    return listing(format_, (*BALANCE_COLUMNS, ("status", "VARCHAR")), rows)
 
 
 def _log(entries: list[Entry], format_: Format) -> Iterator[str]:

@@ -18,6 +18,7 @@ from privsql.cli.answer import answer
 from privsql.cli.options import Format
 from privsql.cli.terminal import complain, printable, say
 from privsql.dbapi import Connection, connect
+from privsql.engines.templates import quote
 from privsql.errors import Error, ProgrammingError
 from privsql.policy import load_policy
 
@@ -144,7 +145,7 @@ def _vocabulary(connection: Connection) -> list[str]:
     """This analyst's tables and columns, and SQL's usual words."""
     names: list[str] = []
     for table, *_ in connection.execute("SHOW TABLES").fetchall():
-        described = connection.execute(f"DESCRIBE {exp.to_identifier(str(table), quoted=True).sql('duckdb')}")
+        described = connection.execute(f"DESCRIBE {quote(str(table))}")
         names += [table, *(column for column, *_ in described.fetchall())]
     spelt = (exp.to_identifier(name).sql("duckdb") for name in names if name.isprintable())
     return list(dict.fromkeys([*spelt, *_WORDS.split()]))

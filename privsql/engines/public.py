@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import duckdb
 import pyarrow as pa
-from sqlglot import exp
 
 from privsql.engines.progress import hide_own_bar
 from privsql.engines.protocol import Schema
+from privsql.engines.templates import quote
 from privsql.errors import DataError, OperationalError, ProgrammingError
 
 Columns = tuple[tuple[str, str], ...]
@@ -61,8 +61,8 @@ class PublicDatabase:
     def declare(self, tables: Iterable[str]) -> None:
         """Let queries bind against these of the policy's tables."""
         for name in set(tables) - self._created:
-            columns = ", ".join(f"{_quote(column)} {type_}" for column, type_ in self._schemas[name].items())
-            self._connection.execute(f"CREATE TABLE {_quote(name)} ({columns})")
+            columns = ", ".join(f"{quote(column)} {type_}" for column, type_ in self._schemas[name].items())
+            self._connection.execute(f"CREATE TABLE {quote(name)} ({columns})")
             self._created.add(name)
 
     def define(self, name: str, function: Callable[..., object], parameters: list[str], result: str) -> None:
@@ -87,8 +87,8 @@ class PublicDatabase:
             if self._loaded.get(name) != version:
                 self.declare([name])
                 with self.holding({"__stored_rows": self._contents[name].rows()}), _analyst_errors():
-                    self._connection.execute(f"DELETE FROM {_quote(name)}")
-                    self._connection.execute(f"INSERT INTO {_quote(name)} BY NAME FROM __stored_rows")
+                    self._connection.execute(f"DELETE FROM {quote(name)}")
+                    self._connection.execute(f"INSERT INTO {quote(name)} BY NAME FROM __stored_rows")
                 self._loaded[name] = version
                 self._results.clear()
         return [self._loaded[name] for name in names]
@@ -150,10 +150,6 @@ def check_size(size: int, megabytes: int) -> None:
         raise OperationalError(
             f"The result is larger than the limit of {megabytes:,} MB. Ask for fewer rows or columns."
         )
-
-
-def _quote(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql("duckdb")
 
 
 @contextmanager

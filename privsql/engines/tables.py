@@ -19,7 +19,7 @@ from privsql.engines.templates import select_as
 from privsql.engines.verify import verify
 from privsql.errors import PolicyError
 from privsql.policy import Policy, Table
-from privsql.policy.faults import Fault, suggest
+from privsql.policy.faults import Fault, suggest, under
 from privsql.trees import Expr
 
 
@@ -47,7 +47,7 @@ def own_version(name: str, entry: Table, source: Source) -> str:
     rules = entry.columns.values()
     hierarchies = [c.hierarchy for c in rules] + [c.generalize.hierarchy for c in rules if c.generalize]
     data = secrets.token_hex(16) if source.stamp is None else source.stamp
-    # Without the defaults, so that a release which adds a key still finds the stored answers.
+    # Without the defaults, so that a later privsql with more keys still finds the stored answers.
     written = entry.model_dump(exclude_defaults=True, warnings=False)
     return digest(name, written, data, files.stamp(filter(None, hierarchies)))
 
@@ -64,7 +64,7 @@ def serve_tables(
     complete = {}
     for name, source in sources.items():
         absent = list(_absent(policy.tables[name], source))
-        faults += [(("tables", name, *at), message) for at, message in absent]
+        faults += under(("tables", name), absent)
         if not absent:
             complete[name] = source
     links = Links(policy, complete)
@@ -77,7 +77,7 @@ def serve_tables(
             version = digest(name, [versions[one] for one in needed])
             lasting = all(sources[one].stamp is not None for one in needed)
             found = _serve_table(host, links, name, store.is_verified(version), version if lasting else None)
-            faults += [(("tables", name, *at), message) for at, message in found]
+            faults += under(("tables", name), found)
             if lasting and not found:
                 store.set_verified(version)
     return faults + mismatches
@@ -100,7 +100,7 @@ def _serve_table(host: Host, links: Links, name: str, verified: bool, version: s
         if rules.hidden:
             continue
         if odd := list(misfits(rules, typed(source, entry, column).type)):
-            faults += [(("columns", column, *at), message) for at, message in odd]
+            faults += under(("columns", column), odd)
             continue
         try:
             served[column] = serve(host.connection, source, entry, column)

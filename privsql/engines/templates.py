@@ -29,6 +29,10 @@ def fill(template: str, **parts: object) -> Expr:
     return tree
 
 
+def quote(name: str) -> str:
+    return to_sql(exp.to_identifier(name, quoted=True))
+
+
 def constant(value: object, type_: str) -> Expr:
     return exp.Cast(this=exp.Literal.string(str(value)), to=data_type(type_))
 

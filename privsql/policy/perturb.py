@@ -118,7 +118,7 @@ def _column(column: Column) -> Iterator[Fault]:
 
 
 def transform_faults(table: Table) -> Iterator[Fault]:
-    if table.transforms and table.protection not in ("anonymize", "perturb"):
+    if table.transforms and not table.is_view:
         yield (
             ("transforms",),
             "a transform protects nobody: a few known rows undo a rotation. It may only be laid over "

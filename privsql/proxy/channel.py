@@ -13,6 +13,7 @@ import pyarrow as pa
 from privsql.budget import Admission
 from privsql.proxy.messages import Fields
 from privsql.proxy.timing import Work
+from privsql.state.arrow import pack, unpack
 
 _HEADER = struct.Struct("QQ")
 
@@ -67,10 +68,7 @@ def send(link: socket.socket, message: object, rows: pa.Table | None = None) -> 
     if rows is None:
         link.sendall(_framed(message))
         return
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    data = sink.getvalue()
+    data = pack(rows)
     link.sendall(_framed(message, data.size) + data[: 1 << 16].to_pybytes())
     if data.size > 1 << 16:
         link.sendall(data[1 << 16 :])
@@ -102,4 +100,4 @@ async def hear(link: socket.socket) -> tuple[object, pa.Table | None]:
 
     size, rows_size = _HEADER.unpack(await exactly(_HEADER.size))
     message = pickle.loads(await exactly(size))
-    return message, pa.ipc.open_stream(await exactly(rows_size)).read_all() if rows_size else None
+    return message, unpack(await exactly(rows_size)) if rows_size else None

@@ -27,6 +27,12 @@ class Groups:
         """For each member, its group's number."""
         return self.spread(np.arange(len(self.sizes)))
 
+    def numbers(self) -> Array:
+        """For each of 0, 1, 2 and so on, its group's number. These must be the members."""
+        numbers = np.empty(len(self.members), np.intp)
+        numbers[self.members] = self.owners
+        return numbers
+
     def spread(self, values: Array) -> Array:
         """Each group's value, once for each of its members."""
         return np.repeat(values, self.sizes)

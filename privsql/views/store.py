@@ -8,6 +8,7 @@ import pyarrow as pa
 from privsql.errors import OperationalError
 from privsql.policy.model import Policy
 from privsql.state import VIEWS, Database, borrow
+from privsql.state.arrow import pack, unpack
 
 _PART_BYTES = 1 << 24
 _TRANSFORMED = "__transformed_"
@@ -74,7 +75,7 @@ def read_parts(policy: Policy, copy: Copy) -> tuple[pa.Table, dict[str, pa.Chunk
     if not parts:
         raise Superseded
     try:
-        rows = pa.ipc.open_stream(b"".join(part or b"" for (part,) in parts)).read_all()
+        rows = unpack(b"".join(part or b"" for (part,) in parts))
     except (pa.ArrowException, OSError) as error:
         raise OperationalError(
             "A published view is damaged. The steward must restore the views from a backup."
@@ -85,7 +86,11 @@ def read_parts(policy: Policy, copy: Copy) -> tuple[pa.Table, dict[str, pa.Chunk
 
 def commit(policy: Policy, changes: Mapping[str, Change]) -> None:
     """Store every change, or none."""
-    packed = {copy.version: _pack(rows) for change in changes.values() for copy, rows in change.added}
+    packed = {
+        copy.version: memoryview(pack(rows, "zstd"))
+        for change in changes.values()
+        for copy, rows in change.added
+    }
     with borrow(policy, VIEWS) as db, db.transaction(durable=True):
         if any(c.basis is not None and c.basis != _list(db, table) for table, c in changes.items()):
             raise Superseded
@@ -106,10 +111,3 @@ def commit(policy: Policy, changes: Mapping[str, Change]) -> None:
 def _list(db: Database, table: str) -> list[Copy]:
     found = db.execute("SELECT * FROM copies WHERE name = ? ORDER BY k, epsilon DESC", [table])
     return [Copy(*row[1:]) for row in found]
-
-
-def _pack(rows: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-        writer.write_table(rows)
-    return memoryview(sink.getvalue())

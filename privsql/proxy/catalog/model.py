@@ -74,7 +74,7 @@ def relations(catalog: Catalog) -> list[Relation]:
 def _relation(catalog: Catalog, name: str, comment: str, oids: Iterator[int]) -> Relation:
     entry, oid = catalog.tables[name], next(oids)
     columns = tuple(
-        Attribute(number, column, pg_type(type_), column in entry.key and _has_keys(entry), facts)
+        Attribute(number, column, pg_type(type_), column in entry.key and not entry.is_view, facts)
         for number, (column, type_, _, facts) in enumerate(catalog.describe(name)[1], 1)
     )
     keyed = _key_columns(entry, entry.key, columns)
@@ -98,14 +98,9 @@ def _foreign_keys(
 def _key_columns(
     entry: Table, names: tuple[str, ...], columns: tuple[Attribute, ...]
 ) -> tuple[Attribute, ...]:
-    """The columns of a key, or none if any is hidden."""
-    visible = {column.name: column for column in columns if _has_keys(entry)}
+    """The columns of a key, or none if any is hidden. A view's values are changed, so it has no keys."""
+    visible = {column.name: column for column in columns if not entry.is_view}
     return tuple(visible[name] for name in names) if visible.keys() >= set(names) else ()
-
-
-def _has_keys(entry: Table) -> bool:
-    """A view's values are changed, so its keys no longer hold."""
-    return entry.protection in ("public", "noise")
 
 
 @cache
