@@ -65,7 +65,7 @@ def _relation(
         if _LOST_IN_ARROW.search(_QUOTED.sub("", type_)):
             raise DataError(f"{name} is of type {type_}, which privsql cannot return. CAST it to VARCHAR.")
     try:
-        with _converter().cursor() as cursor:
+        with converter().cursor() as cursor:
             values = [
                 convert(
                     duckdb.ColumnExpression(f"c{n}").cast(cursor.sqltype(_HELD_AS.get(type_, type_)))
@@ -79,7 +79,7 @@ def _relation(
 
 
 @cache
-def _converter() -> duckdb.DuckDBPyConnection:
+def converter() -> duckdb.DuckDBPyConnection:
     # It lives as long as the process, and with no threads of its own it survives a fork.
     connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
     return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")

@@ -85,7 +85,8 @@ def same_person(one: str | None, other: str | None) -> Expr:
 
 def share_a_key(context: Context, one: Rows, other: Rows, conditions: Sequence[Expr]) -> bool:
     """Whether DuckDB can match the two directly, on a key that proves one person and is not the person's id."""
-    if not (one.person and other.person) or is_address(context.policy.source):
+    # An enclosing row's person is not beside the key, and DuckDB would test it first, across all people.
+    if not other.person or one.person not in outputs(one.node) or is_address(context.policy.source):
         return False
 
     def keyed(rows: Rows) -> Rows:
@@ -168,6 +169,10 @@ def join_nodes(
             on.append(same_person(person or (outer.person if outer else None), item.rows.person))
         elif item.rows.person:
             person = item.rows.person
+        beside = set().union(*(outputs(i.rows.node) for i in items))
+        if outer and person and item.rows.person and not ids_in(*item.conditions) <= beside:
+            # DuckDB would otherwise pair this relation with every enclosing row.
+            on.append(same_person(outer.person, item.rows.person))
         if item is not items[0]:
             node = Join(item.kind, node, item.rows.node, tuple(on))
     if outer and person:

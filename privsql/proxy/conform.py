@@ -13,6 +13,7 @@ from privsql.errors import DataError
 from privsql.proxy.messages import Fields
 from privsql.proxy.states import PgError
 from privsql.proxy.types import PgType, pg_type
+from privsql.results import converter
 
 MAX_COLUMNS = 1664
 """PostgreSQL's own limit."""
@@ -68,9 +69,10 @@ def _changed() -> PgError:
 
 
 def _cast(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
-    cast = duckdb.ColumnExpression("value").cast(_converter().sqltype(type_))
     try:
-        return _converter().from_arrow(pa.table({"value": values})).select(cast).to_arrow_table().column(0)
+        with converter().cursor() as cursor:
+            cast = duckdb.ColumnExpression("value").cast(cursor.sqltype(type_))
+            return cursor.from_arrow(pa.table({"value": values})).select(cast).to_arrow_table().column(0)
     except duckdb.Error as error:
         raise DataError(f"A value cannot be returned: {cause(error)}. CAST its column to text.") from None
 
@@ -78,9 +80,3 @@ def _cast(values: pa.ChunkedArray, type_: str) -> pa.ChunkedArray:
 @cache
 def _arrow_type(type_: str) -> pa.DataType:
     return _cast(pa.chunked_array([pa.nulls(1)]), type_).type
-
-
-@cache
-def _converter() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
-    return connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")

@@ -72,7 +72,7 @@ def _postgres(address: str, local: SQLite) -> "Postgres":
         from privsql.state.postgres import Postgres
     except ImportError:
         raise OperationalError(
-            "The policy's `ledger` needs psycopg. Install it: pip install 'privsql[postgres]'"
+            "The policy's `ledger` needs psycopg. Install it, in privsql's clone: pip install '.[postgres]'"
         ) from None
     mark = local.mark()
     return Postgres(address, local.part, mark.identity if mark else None)

@@ -1,5 +1,6 @@
 """Where a proof that the planner relies on is false, people must still be kept apart."""
 
+import re
 from dataclasses import replace
 
 import duckdb
@@ -10,6 +11,20 @@ from privsql import gateway
 from privsql.engines.protocol import PERSON
 from tests.plan.test_needless_joins import DATA, TABLES
 from tests.support import HUGE, connect
+
+
+def private_sql(folder, source):
+    with connect(folder, TABLES, DATA) as con:
+        return dict(con.execute(f"EXPLAIN SELECT count(*) FROM {source}").fetchall())["private SQL"]
+
+
+def run(sql, shift=0):
+    """With a `shift`, each line is somebody else's than its order is."""
+    persons = {"people": "id", "orders": "buyer", "lines": f"order_id % 50 + {shift}"}
+    with duckdb.connect() as plain:
+        for name, rows in DATA.items():
+            plain.from_arrow(rows).select(f"*, {persons[name]} AS {PERSON}").create(name)
+        return plain.execute(sql).fetchall()
 
 
 @pytest.mark.parametrize(
@@ -26,18 +41,27 @@ from tests.support import HUGE, connect
     ],
 )
 def test_rows_of_two_people_never_match_whatever_their_keys(tmp_path, source, as_range, own, strangers):
-    with connect(tmp_path, TABLES, DATA) as con:
-        private = dict(con.execute(f"EXPLAIN SELECT count(*) FROM {source}").fetchall())["private SQL"]
+    private = private_sql(tmp_path, source)
     assert ("BETWEEN" in private) == as_range
+    assert [len(run(private, shift)) for shift in (0, 1, -1)] == [own, strangers, strangers]
 
-    def count(shift):
-        persons = {"people": "id", "orders": "buyer", "lines": f"order_id % 50 + {shift}"}
-        with duckdb.connect() as plain:
-            for name, rows in DATA.items():
-                plain.from_arrow(rows).select(f"*, {persons[name]} AS {PERSON}").create(name)
-            return len(plain.execute(private).fetchall())
 
-    assert [count(shift) for shift in (0, 1, -1)] == [own, strangers, strangers]
+@pytest.mark.parametrize(
+    "test",
+    [
+        "EXISTS (FROM lines AS a WHERE order_id = o.id AND EXISTS (FROM lines WHERE order_id = a.order_id))",
+        "EXISTS (FROM lines AS a WHERE order_id = o.id AND order_id IN (SELECT id FROM orders))",
+        "(SELECT count(b.id) FROM lines LEFT JOIN orders AS b ON b.id = order_id AND b.size > o.size"
+        " WHERE order_id = o.id) > 1",
+    ],
+)
+def test_no_join_pairs_everybody_with_everybody(tmp_path, test):
+    def unhashed_joins(sql):
+        ((_, plan),) = run(f"EXPLAIN (FORMAT json) {sql}")
+        return re.findall(r'"name": "(?!HASH|\w*DELIM)(\w*JOIN)"', plan)
+
+    assert not unhashed_joins(private_sql(tmp_path, f"orders AS o WHERE {test}"))
+    assert unhashed_joins("FROM orders JOIN lines ON size > price")
 
 
 def test_a_person_said_to_have_one_group_counts_in_one(tmp_path, monkeypatch):

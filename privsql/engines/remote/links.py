@@ -79,7 +79,7 @@ def open_link(address: str, seconds: float | None = None) -> Link:
         module = import_module(f"privsql.engines.remote.{name}")
     except ImportError as error:
         raise OperationalError(
-            f"This source needs {error.name or 'a driver'}. Install it: pip install 'privsql[{name}]'"
+            f"This source needs {error.name or 'a driver'}. Install it, in privsql's clone: pip install '.[{name}]'"
         ) from None
     link: Link = module.Link(address, seconds)
     return link

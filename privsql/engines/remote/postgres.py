@@ -26,7 +26,8 @@ _DEFAULTS = {"connect_timeout": 10, "application_name": "privsql"}
 _SETTINGS = """
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD';
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL jit = off;
-    SET LOCAL enable_nestloop = off; SET LOCAL temp_buffers = '256MB'; SET LOCAL default_statistics_target = 10"""
+    SET LOCAL array_nulls = on; SET LOCAL enable_nestloop = off; SET LOCAL temp_buffers = '256MB';
+    SET LOCAL default_statistics_target = 10"""
 # The schema privsql is a ledger's.
 _TABLES = """
     SELECT c.oid, n.nspname, c.relname, c.relkind, pg_table_is_visible(c.oid)
@@ -51,6 +52,11 @@ _KEYS = """
 _PLAIN = {
     **{"bool": "BOOLEAN", "int2": "SMALLINT", "int4": "INTEGER", "int8": "BIGINT", "float8": "DOUBLE"},
     **{"date": "DATE", "timestamp": "TIMESTAMP", "timestamptz": TIMESTAMPTZ},
+}
+_NEEDS = {
+    "NOT pg_is_in_recovery()": "Use the primary or a logical replica",
+    "has_database_privilege(current_database(), 'TEMPORARY')": "GRANT TEMPORARY ON DATABASE to this user",
+    "has_language_privilege('sql', 'USAGE')": "GRANT USAGE ON LANGUAGE sql to this user",
 }
 _INLINE_BYTES = 1 << 16
 _ROW_ID = StoredColumn("VARCHAR", 'concat(tableoid, ctid) COLLATE "C"')
@@ -145,14 +151,11 @@ def _require_suitable(connection: psycopg.Connection[Any]) -> None:
         or connection.info.parameter_status("server_encoding") != "UTF8"
     ):
         raise PolicyError("the source must be PostgreSQL 14 or later, with the encoding UTF8.")
-    ((standby, may),) = connection.execute(
-        "SELECT pg_is_in_recovery(), has_database_privilege(current_database(), 'TEMPORARY')"
-    )
-    if standby or not may:
-        fix = (
-            "Use the primary or a logical replica" if standby else "GRANT TEMPORARY ON DATABASE to this user"
-        )
-        raise PolicyError(f"a release needs temporary tables, which this connection cannot make. {fix}.")
+    for test, fix in _NEEDS.items():
+        if connection.execute(f"SELECT {test}").fetchone() != (True,):
+            raise PolicyError(
+                f"a release needs temporary tables and functions, which this connection cannot make. {fix}."
+            )
 
 
 def _column(name: str, type_: str | None, modifier: int, loose: bool, exact: bool) -> StoredColumn:

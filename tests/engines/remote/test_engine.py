@@ -273,6 +273,29 @@ def test_whatever_reads_the_source_is_read_only(postgres):
                 step(session, f"SELECT nextval('public.{counter}') AS c0")
 
 
+@pytest.mark.parametrize("right", ["TEMPORARY ON DATABASE postgres", "USAGE ON LANGUAGE sql"])
+def test_a_missing_right_is_named_before_any_charge(postgres, tmp_path, right):
+    user, stored = fresh("reader"), postgres.load("visits", visits(5))
+    postgres.run(f"CREATE USER {user}; GRANT SELECT ON {stored} TO {user}; REVOKE {right} FROM PUBLIC")
+    source = f"source: {postgres.address.replace('test@', f'{user}@')}"
+    try:
+        with pytest.raises(privsql.PolicyError, match=f"GRANT {right.removesuffix(' postgres')}"):
+            connect(tmp_path, VISITS.format(stored), extra=source)
+    finally:
+        postgres.run(f"GRANT {right} TO PUBLIC")
+    with connect(tmp_path, VISITS.format(stored), epsilon=HUGE, extra=source) as con:
+        assert con.execute("SELECT count(*) FROM visits").fetchall() == [(10,)]
+
+
+@pytest.mark.parametrize("copies", [1, 10_000])
+def test_public_rows_arrive_as_they_are_whether_inline_or_copied(postgres, copies):
+    texts = ["NULL", None, "", "it's", '"{a,b}"', "\\", "%s $1"] * copies
+    address = f"{postgres.address}?options=-carray_nulls%3Doff"
+    with closing(links.open_link(address)) as link, link.session() as session:
+        kept = session.keep(f"SELECT c0 FROM {session.add(pa.table({'c0': texts}), ['VARCHAR'])} AS t")
+        assert session.fetch(f"SELECT c0 FROM {kept}", ["VARCHAR"])["c0"].to_pylist() == texts
+
+
 def test_a_statement_is_stopped_at_its_time_limit(server):
     with closing(links.open_link(server.address, seconds=1)) as link, link.session() as session:
         with pytest.raises(privsql.DatabaseError, match=r"(?i)cancel") as caught:
