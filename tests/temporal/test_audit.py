@@ -71,15 +71,15 @@ def test_every_period_has_its_own_full_noise(tmp_path):
     assert abs(np.corrcoef(errors[:, 1:].ravel(), errors[:, :-1].ravel())[0, 1]) < 0.16
 
 
-def january_depends_on_other_months(folder):
+def august_depends_on_other_months(folder):
     """With next to no noise, for a person who is always there and one who is there only then."""
-    targets = (lambda _: "a", lambda month: "a" * (month == MONTHS[0]))
-    always, once = (counts(folder / str(n), target, 1, 1000)[0, 0] for n, target in enumerate(targets))
+    targets = (lambda _: "a", lambda month: "a" * (month == MONTHS[7]))
+    always, once = (counts(folder / str(n), target, 1, 1000)[0, 7] for n, target in enumerate(targets))
     return list(always) != list(once)
 
 
 def test_no_bound_links_periods(tmp_path):
-    assert not january_depends_on_other_months(tmp_path)
+    assert not august_depends_on_other_months(tmp_path)
 
 
 def test_catches_a_bound_on_the_whole_person(tmp_path, monkeypatch):
@@ -91,7 +91,7 @@ def test_catches_a_bound_on_the_whole_person(tmp_path, monkeypatch):
         return count
 
     monkeypatch.setattr(releases, "head_count", by_person)
-    assert january_depends_on_other_months(tmp_path)
+    assert august_depends_on_other_months(tmp_path)
 
 
 def test_two_states_that_slipped_past_the_check_still_count_once(tmp_path, monkeypatch):

@@ -28,8 +28,9 @@ ENDLESS = {
     "spark": "SELECT max(xxhash64(id)) AS c0 FROM range(0, 10000000000000, 1, 2)",
 }
 CLIENT = """
-import sys
+import signal, sys
 from privsql.engines.remote.links import open_link
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 with open_link(sys.argv[1], seconds=120).session() as session:
     print(flush=True)
     session.fetch(sys.argv[2], ["BIGINT"])
