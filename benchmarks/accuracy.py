@@ -9,7 +9,7 @@ from benchmarks.scoring import by_key, figure_errors, runs_for
 from benchmarks.timing import fetch
 from benchmarks.tuning import tuned
 
-CELLS = 600
+CELLS = 2000
 
 
 def _errors(case):

@@ -9,7 +9,7 @@ from benchmarks.scoring import aligned, by_key, runs_for
 from benchmarks.timing import fetch
 
 EPSILONS = (0.1, 1, 5)
-CELLS = 300
+CELLS = 1000
 GROUPS, DECLARED = 10, 100
 
 _NORMAL = "sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())"

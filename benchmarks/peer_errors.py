@@ -9,6 +9,8 @@ from benchmarks.tuning import tuned
 from benchmarks.workspace import load, save
 
 CELLS = 400
+SUMS = 1600
+"""Cells for b and e, whose target is a ratio to the best of three peers, which few runs would understate."""
 
 
 def _measure(peer, ask, name):
@@ -16,7 +18,8 @@ def _measure(peer, ask, name):
     database = dataset(case.data, peer, 0.1)[0]
     with plain(database) as exact:
         truth = by_key(fetch(exact, case.sql()), case.key)
-    reply = ask(name, database, list(truth), tuned()[name][peer], runs_for(CELLS, len(truth)))
+    runs = runs_for(SUMS if name in ("b", "e") else CELLS, len(truth))
+    reply = ask(name, database, list(truth), tuned()[name][peer], runs)
     if "refused" in reply:
         return dict.fromkeys(case.figures, "refused")
     answers = [by_key(rows, case.key) for rows in reply["answers"]]

@@ -31,8 +31,8 @@ class Estimate:
 @dataclass(frozen=True)
 class Request:
     weights: Mapping[Quantity, float]
-    centred: Mapping[Quantity, float] = field(default_factory=dict)
-    """The sums to measure about a centre, each with how much else hangs on the count of its values."""
+    centred: Mapping[Quantity, bool] = field(default_factory=dict)
+    """The sums to measure about a centre, each with whether a total hangs on the count of its values."""
     ranked: Sequence[tuple[Quantity, list[Quantity]]] = ()
     """What order statistics need: a bound for the first of each pair, and the spreads of the others."""
 
@@ -151,12 +151,16 @@ def _choose_bounds(
         return crowded * (10 if q not in weights else 1) / space.share(weights.get(q, 1))
 
     find_bounds(space, people, unknown, unit, may_clip)
+    for q in unknown:
+        # Nobody is in more cells than there are, so this bound clips nothing.
+        if q.kind == "heads" and (found := space.bounds[q]) and found.value >= space.cells:
+            space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total)
 
 
 def _rebalance(
     space: Workspace,
     weights: dict[Quantity, float],
-    centred: Mapping[Quantity, float],
+    centred: Mapping[Quantity, bool],
     centres: Mapping[Quantity, float],
     paired: Quantity | None,
 ) -> None:
@@ -166,7 +170,7 @@ def _rebalance(
         rows, rest = space.bounds[count], space.bounds[q]
         if rows and rest and rest.value:
             # Errors a / e1 and b / e2 add up least where e1 : e2 is (a : b) ** (2 / 3).
-            ratio = max(0.3, centred[q] * max(abs(centre) * rows.value / rest.value, 1)) ** (2 / 3)
+            ratio = (max(abs(centre) * rows.value / rest.value, 1) if centred[q] else 0.3) ** (2 / 3)
             both = weights[count] + weights[q]
             weights[q] = both * max(0.15, 1 / (1 + ratio))
             weights[count] = both - weights[q]
@@ -263,6 +267,11 @@ def _unpair(both: Estimate) -> tuple[Estimate, Estimate]:
     (having, lacking), (margins, others) = np.split(both.value, 2), np.split(both.margin, 2)
     # Most columns lack no values, so noise is not taken for some that do.
     some = lacking.sum() > 3 * both.scale * math.sqrt(2 * len(lacking))
-    lacking = lacking if some else np.where(lacking > 3 * both.scale, lacking, 0)
-    everything = Estimate(having + lacking, np.hypot(margins, others * (1 if some else 0.7)), both.scale)
-    return everything, Estimate(having, margins, both.scale)
+    taken = some | (lacking > 3 * both.scale)
+    # Where they are left out, the margin allows for as many as there seem to be.
+    wider = np.where(
+        taken, np.hypot(margins, others), np.hypot(margins, 0.35 * others) + max(lacking.mean(), 0)
+    )
+    return Estimate(having + np.where(taken, lacking, 0), wider, both.scale), Estimate(
+        having, margins, both.scale
+    )

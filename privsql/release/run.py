@@ -155,9 +155,7 @@ def _first_request(release: Release, hides: bool, epsilon: float, cells: int, la
     # About a centre, an average's error depends far less on the size of the values.
     kinds = {(statistic.kind, *statistic.operands) for statistic in statistics}
     centred = {
-        Quantity("sum", operand): 1.5
-        if kinds & {("count",), ("count", operand)}
-        else float(("sum", operand) in kinds)
+        Quantity("sum", operand): bool(kinds & {("count",), ("count", operand), ("sum", operand)})
         for statistic in statistics
         if first_round(statistic)[1:] and len(statistic.operands) == 1
         for operand in statistic.operands

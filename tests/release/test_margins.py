@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from privsql.release import measure
 from privsql.release.bounds import LOOKS, Bins, Sighting, margin
 from tests.support import connect
 
@@ -127,3 +128,19 @@ def test_noise_alone_would_not_cover_a_heavy_tail():
     sizes = np.sort(np.random.default_rng(1).lognormal(0, 2, 50_000))
     held, without = clipping_held(sizes, 0.1)
     assert held > 0.85 > 0.75 > without
+
+
+@pytest.mark.parametrize("cells", [1, 6])
+def test_a_count_of_rows_allows_for_nulls_that_the_noise_hides(cells):
+    rng = np.random.default_rng(0)
+
+    def held(nulls, part):
+        hits = []
+        for noises in rng.laplace(size=(2000, 2 * cells)):
+            seen = np.repeat([100.0, nulls], cells) + noises
+            both = measure._unpair(measure.Estimate(seen, np.full(2 * cells, np.log(20)), 1))
+            hits.append(np.abs(both[0].value - 100 - nulls) <= both[part].margin)
+        return np.mean(hits)
+
+    assert min(held(nulls, 0) for nulls in (0, 1, 2, 3, 4)) > 0.91
+    assert held(2, 1) < 0.88  # with the margin of the count of values
