@@ -1,6 +1,6 @@
 """Time `privsql serve` beside the in-process path and a real PostgreSQL, and show the timing padding.
 
-    python benchmarks/proxy.py [stored] [stream] [timing]
+    python -m benchmarks.proxy [stored] [stream] [timing]
 
 The first two need PostgreSQL's server programs. Each figure is the median of turns taken side by side.
 """
