@@ -73,7 +73,7 @@ def init(
 
     say("\n".join(draft.summary), stderr=False, wrap=False)
     guesses = draft.text.count(f"# {MARK}:")
-    say(f"\nWrote {output}. Read the {guesses} lines marked {MARK}, and then:", stderr=False)
+    say(f"\nWrote {output}. Read each line marked {MARK} ({guesses} in all), and then:", stderr=False)
     policy, name = shlex.quote(str(output)), shlex.quote(wishes.analysts[0])
     sql = shlex.quote(draft.example) if '"' in draft.example else f'"{draft.example}"'
     if has_secret(data[0]):
