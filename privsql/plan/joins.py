@@ -157,6 +157,7 @@ def join_nodes(
     """The join itself. Each owned relation is also matched on the person, whatever was proved."""
     person = None
     node = items[0].rows.node
+    beside = set().union(*(outputs(item.rows.node) for item in items))
     for n, item in enumerate(items):
         on = list(item.conditions)
         own = conditions if item.kind == "inner" else item.conditions
@@ -169,7 +170,6 @@ def join_nodes(
             on.append(same_person(person or (outer.person if outer else None), item.rows.person))
         elif item.rows.person:
             person = item.rows.person
-        beside = set().union(*(outputs(i.rows.node) for i in items))
         if outer and person and item.rows.person and not ids_in(*item.conditions) <= beside:
             # DuckDB would otherwise pair this relation with every enclosing row.
             on.append(same_person(outer.person, item.rows.person))

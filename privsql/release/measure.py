@@ -272,6 +272,5 @@ def _unpair(both: Estimate) -> tuple[Estimate, Estimate]:
     wider = np.where(
         taken, np.hypot(margins, others), np.hypot(margins, 0.35 * others) + max(lacking.mean(), 0)
     )
-    return Estimate(having + np.where(taken, lacking, 0), wider, both.scale), Estimate(
-        having, margins, both.scale
-    )
+    everything = Estimate(having + np.where(taken, lacking, 0), wider, both.scale)
+    return everything, Estimate(having, margins, both.scale)

@@ -151,8 +151,9 @@ def _require_suitable(connection: psycopg.Connection[Any]) -> None:
         or connection.info.parameter_status("server_encoding") != "UTF8"
     ):
         raise PolicyError("the source must be PostgreSQL 14 or later, with the encoding UTF8.")
-    for test, fix in _NEEDS.items():
-        if connection.execute(f"SELECT {test}").fetchone() != (True,):
+    (found,) = connection.execute(f"SELECT {', '.join(_NEEDS)}")
+    for met, fix in zip(found, _NEEDS.values(), strict=True):
+        if not met:
             raise PolicyError(
                 f"a release needs temporary tables and functions, which this connection cannot make. {fix}."
             )
