@@ -39,10 +39,17 @@ def con(tmp_path):
 
 @pytest.fixture
 def draws(monkeypatch):
-    """The epsilon of every draw of noise, read from the SQL that the private engine runs."""
+    """The epsilon of every draw of noise, read from the SQL that the private engine runs and from its looks."""
+    from privsql.engines import duckdb
     from privsql.engines.duckdb import DuckDBSnapshot
 
-    seen = []
+    seen, add_laplace = [], duckdb.add_laplace
+
+    def looking(counts, sensitivity, epsilon):
+        seen.append(Fraction(epsilon))
+        return add_laplace(counts, sensitivity, epsilon)
+
+    monkeypatch.setattr(duckdb, "add_laplace", looking)
 
     def recording(snapshot, run, query):
         seen.extend(

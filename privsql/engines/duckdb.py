@@ -18,7 +18,7 @@ from privsql.engines import files
 from privsql.engines.columns import Served
 from privsql.engines.connection import attach, connect, lock_down
 from privsql.engines.persons import Links
-from privsql.engines.protocol import PERSON, Schema, Snapshot, row_counts
+from privsql.engines.protocol import PERSON, Look, Schema, Snapshot, row_counts
 from privsql.engines.sources import Sources
 from privsql.engines.store import COPIED, Store, digest, open_store
 from privsql.engines.tables import own_version, reachable, serve_tables, served_rows
@@ -26,6 +26,7 @@ from privsql.engines.templates import create, describe, fill, rows
 from privsql.errors import InterfaceError, OperationalError
 from privsql.policy import Policy
 from privsql.trees import Expr, table, to_sql
+from privsql_udfs.samplers import add_laplace
 
 _COUNTS = "SELECT $person AS person, CAST(count(*) AS DOUBLE) AS rows FROM $table GROUP BY $person"
 
@@ -164,3 +165,19 @@ class DuckDBSnapshot:
 
     def numbers(self, query: str) -> list[NDArray[np.float64]]:
         return [np.asarray(column) for column in self._cursor.execute(query).fetchnumpy().values()]
+
+    def histogram(self, query: str, slots: int) -> Look:
+        return behind_noise(self._cursor.execute(by_slot(query)).fetchall(), slots)
+
+
+def by_slot(query: str) -> str:
+    return f"SELECT slot, count(*) AS people FROM ({query}) GROUP BY slot"
+
+
+def behind_noise(counts: Iterable[tuple[int | None, int]], slots: int) -> Look:
+    """It calls the UDFs' sampler itself: a statement for each look would take longer than counting did."""
+    exact = np.zeros(slots, np.int64)
+    for slot, count in counts:
+        if slot is not None:
+            exact[slot] = count
+    return lambda wanted, sensitivity, epsilon: add_laplace(exact[wanted], sensitivity, epsilon).astype(float)

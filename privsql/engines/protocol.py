@@ -1,6 +1,6 @@
 """What privsql needs of a private engine."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -13,6 +13,9 @@ PERSON = "__person"
 
 Schema = Mapping[str, str]
 """A table's columns in order, each with its type as DuckDB spells it."""
+
+Look = Callable[[NDArray[np.intp], int, float], NDArray[np.float64]]
+"""Gives these slots of a histogram, with fresh Laplace noise for this sensitivity and epsilon."""
 
 
 def row_counts(table: str) -> str:
@@ -46,6 +49,9 @@ class Snapshot(Protocol):
 
     def numbers(self, query: str) -> list[NDArray[np.float64]]:
         """As `noised`, but quicker, for a query whose columns are DOUBLE and never NULL."""
+
+    def histogram(self, query: str, slots: int) -> Look:
+        """Count the rows of `query` by their `slot`, once. The exact counts stay inside what is returned."""
 
 
 class Engine(Protocol):

@@ -1,13 +1,13 @@
 """Noisy histograms in which each person counts once: of their norms, and of where their values lie."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from privsql.plan.model import Release
 from privsql.release import noise
 from privsql.release.bounds import LOOKS, Bins, Bound, Sighting
-from privsql.release.noise import Floats, noisy_totals
+from privsql.release.noise import Floats
 from privsql.release.quantities import NORM_FLOOR, Quantity
 from privsql.release.workspace import Workspace
 
@@ -20,15 +20,14 @@ def find_bounds(
     may_clip: Callable[[Quantity], float],
 ) -> None:
     """Set `space.bounds` from each quantity's column of `people`. `unit` is a typical quantity's epsilon."""
+    slots = {
+        q: (f"CASE WHEN {norm} > 0 THEN {bins.sql(norm)} END", bins.count)
+        for q, (norm, bins) in norms.items()
+    }
+    histograms = _Histograms(space, people, slots)
     sightings = {quantity: Sighting(bins) for quantity, (_, bins) in norms.items()}
     for share in LOOKS:
-        slots = [
-            (f"CASE WHEN {norms[q][0]} > 0 THEN {s.bins.sql(norms[q][0])} END", s.bins.count)
-            for q, s in sightings.items()
-        ]
-        for quantity, counts in zip(
-            list(sightings), _histograms(space, people, slots, share * unit), strict=True
-        ):
+        for quantity, counts in histograms.look(list(sightings), share * unit):
             seen = sightings[quantity] = sightings[quantity].with_look(counts, share * unit)
             space.bounds[quantity] = bound = seen.bound(may_clip(quantity))
             if not seen.worth_another_look(bound):
@@ -37,17 +36,17 @@ def find_bounds(
 
 def find_spreads(space: Workspace, people: str, quantities: Sequence[Quantity], unit: float) -> None:
     """Set `space.spreads` from the columns v0, v1... of `people`."""
-    bins = {quantity: Bins.of_reals(quantity.of.quantum) for quantity in quantities}
-    sides = {quantity: (Sighting(bins[quantity]), Sighting(bins[quantity])) for quantity in quantities}
+    slots, sides = {}, {}
+    for n, quantity in enumerate(quantities):
+        bins = Bins.of_reals(quantity.of.quantum)
+        # Zero, then the negative values, then the positive ones.
+        place = f"1 + CAST(v{n} > 0 AS INTEGER) * {bins.count} + {bins.sql(f'abs(v{n})')}"
+        slots[quantity] = (f"CASE WHEN v{n} = 0 THEN 0 ELSE {place} END", 1 + 2 * bins.count)
+        sides[quantity] = (Sighting(bins), Sighting(bins))
+    histograms = _Histograms(space, people, slots)
     for share in LOOKS:
-        slots = []
-        for quantity in sides:
-            value, own = f"v{quantities.index(quantity)}", bins[quantity]
-            # Zero, then the negative values, then the positive ones.
-            place = f"1 + CAST({value} > 0 AS INTEGER) * {own.count} + {own.sql(f'abs({value})')}"
-            slots.append((f"CASE WHEN {value} = 0 THEN 0 ELSE {place} END", 1 + 2 * own.count))
         epsilon = share * unit
-        for quantity, counts in zip(list(sides), _histograms(space, people, slots, epsilon), strict=True):
+        for quantity, counts in histograms.look(list(sides), epsilon):
             halves = zip(sides[quantity], np.split(counts[1:], 2), strict=True)
             below, above = (side.with_look(half, epsilon) for side, half in halves)
             (low, fewer), (high, more) = below.sizes(), above.sizes()
@@ -73,18 +72,22 @@ def known_bound(release: Release, quantity: Quantity, centre: float, each_cell: 
     return Bound(float(largest)) if release.one_row_each and largest > 1e-60 else None
 
 
-def _histograms(
-    space: Workspace, people: str, slots: Sequence[tuple[str, int]], epsilon: float
-) -> list[Floats]:
-    """Each of `slots` gives a person's slot, and the number of slots. Each histogram costs `epsilon`."""
-    if not slots:
-        return []
-    starts = np.cumsum([0, *(count for _, count in slots)]).tolist()
-    places = " UNION ALL ".join(
-        f"SELECT {start} + {slot} AS slot FROM {people}"
-        for start, (slot, _) in zip(starts, slots, strict=False)
-    )
-    totals = f"SELECT slot, count(*) AS t0 FROM ({places}) AS histogram GROUP BY slot"
-    draw = noise.laplace(space.purse, len(slots), epsilon * len(slots))
-    (counts,) = noisy_totals(space.snapshot, totals, starts[-1], [draw])
-    return np.split(counts, starts[1:-1])
+class _Histograms:
+    """Counted in one pass, however often they are looked at."""
+
+    def __init__(self, space: Workspace, people: str, slots: Mapping[Quantity, tuple[str, int]]) -> None:
+        """Each of `slots` gives a person's slot, and the number of slots."""
+        self._purse, self._slots = space.purse, {}
+        places, start = [], 0
+        for quantity, (slot, count) in slots.items():
+            places.append(f"SELECT {start} + {slot} AS slot FROM {people}")
+            self._slots[quantity] = np.arange(start, start + count)
+            start += count
+        if places:
+            self._look = space.snapshot.histogram(" UNION ALL ".join(places), start)
+
+    def look(self, quantities: Sequence[Quantity], epsilon: float) -> Iterator[tuple[Quantity, Floats]]:
+        """Each costs `epsilon`."""
+        for quantity in quantities:
+            draw = noise.laplace(self._purse, 1, epsilon)
+            yield quantity, self._look(self._slots[quantity], draw.sensitivity, draw.epsilon)

@@ -50,18 +50,23 @@ class Noise:
     """A draw exceeds t scales with probability at most about exp(-t) / 2."""
 
 
+@dataclass(frozen=True)
+class Laplace(Noise):
+    sensitivity: int
+    epsilon: float
+
+
 def double(number: float) -> str:
     """A plain literal would be a DECIMAL."""
     return f"{number:.17e}"
 
 
-def laplace(purse: Purse, sensitivity: int, epsilon: float) -> Noise:
+def laplace(purse: Purse, sensitivity: int, epsilon: float) -> Laplace:
     """epsilon-DP for totals that one person moves by at most `sensitivity` in L1 norm."""
     purse.spend(epsilon)
     scale = sensitivity / epsilon
-    return Noise(
-        f"system.main.privsql_laplace(0, {sensitivity}, {double(epsilon)})", scale * math.log(20), scale
-    )
+    sql = f"system.main.privsql_laplace(0, {sensitivity}, {double(epsilon)})"
+    return Laplace(sql, scale * math.log(20), scale, sensitivity, epsilon)
 
 
 def staircase(purse: Purse, sensitivity: int, epsilon: float, cells: int) -> Noise:
@@ -128,10 +133,12 @@ def noisy_totals(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[N
 
 def add_noise(snapshot: Snapshot, totals: str, slots: int, noises: Sequence[Noise]) -> list[Floats]:
     """As `noisy_totals`, for a query that reads only what `snapshot.exact` gave."""
-    total = "sum(t{})" if slots == 1 else "t{}"
-    columns = (
-        f"CAST(coalesce({total.format(n)}, 0) + {noise.sql} AS DOUBLE) AS t{n}"
-        for n, noise in enumerate(noises)
+    if slots == 1:
+        sums = (f"CAST(coalesce(sum(t{n}), 0) + {noise.sql} AS DOUBLE)" for n, noise in enumerate(noises))
+        return snapshot.numbers(f"SELECT {', '.join(sums)} FROM ({totals})")
+    draws = ", ".join(f"{noise.sql} AS t{n}" for n, noise in enumerate(noises))
+    both = f"FROM ({totals}) UNION ALL BY NAME SELECT range AS slot, {draws} FROM range({slots})"
+    sums = (f"CAST(sum(t{n}) AS DOUBLE)" for n in range(len(noises)))
+    return snapshot.numbers(
+        f"SELECT {', '.join(sums)} FROM ({both}) WHERE slot BETWEEN 0 AND {slots - 1} GROUP BY slot ORDER BY slot"
     )
-    every_slot = f"range({slots}) AS slots(slot) LEFT JOIN ({totals}) AS totals USING (slot) ORDER BY slot"
-    return snapshot.numbers(f"SELECT {', '.join(columns)} FROM {f'({totals})' if slots == 1 else every_slot}")

@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 
+from privsql.engines import duckdb
 from privsql.engines.protocol import PERSON, row_counts
 from privsql.plan.model import ORDER_STATISTICS
 from privsql.release import noise, run_release
@@ -114,16 +115,24 @@ class Audit:
         moves = {who: np.abs(totals - _numbers(snapshot, exact)) for who, snapshot in self._without.items()}
         if len(calls) != len(totals):
             self.breaches.append(f"{len(totals)} columns left the engine with {len(calls)} noises")
-        self.seen[
-            "search round"
-            if "FROM __weights" in self._exact and "width" in self._exact
-            else "bound"
-            if "AS histogram" in self._exact
-            else "total"
-        ] += 1
+        searching = "FROM __weights" in self._exact and "width" in self._exact
+        self.seen["search round" if searching else "total"] += 1
         for n, call in enumerate(calls):
             self._check(call, {who: move[n] for who, move in moves.items()})
         return list(CROWD * _numbers(self.neighbours.half, exact))
+
+    def histogram(self, query, slots):
+        with mock.patch.object(duckdb, "add_laplace", lambda counts, *_: counts):
+            whole, half, *others = (s.histogram(query, slots)(np.arange(slots), 1, 1) for s in self._all)
+
+        def look(wanted, sensitivity, epsilon):
+            self.seen["bound"] += 1
+            call = NOISE.search(f"system.main.privsql_laplace(0, {sensitivity}, {epsilon!r})")
+            moves = (np.abs(whole - other)[wanted] for other in others)
+            self._check(call, dict(zip(self._without, moves, strict=True)))
+            return CROWD * half[wanted]
+
+        return look
 
     def _check(self, call, moves):
         """That no person moves the totals by more than the noise is calibrated to. Adds up its cost."""

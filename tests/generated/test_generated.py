@@ -55,9 +55,9 @@ def no_cap_on_groups(patch):
 
 
 def histograms_of_one_person_twice(patch):
-    histograms = looks._histograms
+    histograms = looks._Histograms
     patch.setattr(
-        looks, "_histograms", lambda space, people, *rest: histograms(space, f"{people}, range(2)", *rest)
+        looks, "_Histograms", lambda space, people, *rest: histograms(space, f"{people}, range(2)", *rest)
     )
 
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from privsql.engines.duckdb import DuckDBSnapshot
+from privsql.engines.duckdb import DuckDBSnapshot, behind_noise, by_slot
+from privsql.engines.protocol import Look
 from privsql.engines.remote.links import Link, Session
 from privsql.engines.remote.statements import Relation, translate
 from privsql.engines.remote.values import Unsupported, of_type
@@ -99,3 +100,8 @@ class RemoteSnapshot:
 
     def numbers(self, query: str) -> list[NDArray[np.float64]]:
         return self._local.numbers(query)
+
+    def histogram(self, query: str, slots: int) -> Look:
+        relation = self.translate(by_slot(query))
+        counts = self._session.fetch(relation.query, [value.type for _, value in relation.columns])
+        return behind_noise(zip(*(column.to_pylist() for column in counts.columns), strict=True), slots)
