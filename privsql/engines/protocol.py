@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 PERSON = "__person"
 """The column that holds each protected row's person. It is never NULL, and no analyst's SQL can name it."""
 
+FEW = "__few"
+"""The alias of a subquery that is expected to be small, for an engine that cannot tell by itself."""
+
 Schema = Mapping[str, str]
 """A table's columns in order, each with its type as DuckDB spells it."""
 

@@ -46,7 +46,8 @@ class Bins:
 
     @classmethod
     def of_whole_numbers(cls, octaves: int) -> "Bins":
-        return cls(1, 2 * octaves, secret_factor() ** 0.01, whole=True)
+        # Below 2^53 their sums are exact, so the edges need no secret, and Spark can reuse its compiled code.
+        return cls(1, 2 * octaves, 1.002 if octaves < 53 else secret_factor() ** 0.01, whole=True)
 
     @classmethod
     def of_reals(cls, quantum: float) -> "Bins":
@@ -77,6 +78,8 @@ class Bound:
     """Roughly the sum of everybody's sizes."""
     lumps: float = 0
     """The root of the sum of the squares of what each person loses. It says how unevenly cells may lose."""
+    over: float = math.inf
+    """At most about how many people are clipped."""
     regret: float = 1
     """The error to expect, over that of a bound chosen in full view of the tail."""
 
@@ -190,6 +193,7 @@ class Sighting:
             people=float(seen.sum()),
             total=total,
             lumps=math.sqrt(weights[-1] @ excess**2),
+            over=float(above[-1, chosen]) + 20 * self.scale,
             regret=regret,
         )
 

@@ -154,7 +154,7 @@ def _choose_bounds(
     for q in unknown:
         # Nobody is in more cells than there are, so this bound clips nothing.
         if q.kind == "heads" and (found := space.bounds[q]) and found.value >= space.cells:
-            space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total)
+            space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total, over=0)
 
 
 def _rebalance(

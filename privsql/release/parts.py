@@ -1,10 +1,11 @@
 """The SQL that finds each person's contributions, their norms, and the clipped totals."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from privsql.engines.protocol import row_counts
+from privsql.engines.protocol import FEW, row_counts
 from privsql.release.bounds import secret_factor
 from privsql.release.groups import rank_at_random
 from privsql.release.noise import Grid, double, whole_steps
@@ -14,6 +15,7 @@ from privsql.trees import table, to_sql
 
 Norm = Literal["L1", "L2", "max"]
 _MANY_CELLS = 32
+_FEW_PEOPLE = 200_000
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,10 @@ class Parts:
                 f"{self.norm(total.quantity)} > {double(total.grid.bound)}" for total in totals
             )
             parts = ranked if any(total.cap for total in totals) else self._parts
-            rows = f"{parts} LEFT JOIN (SELECT * FROM {self._norms} WHERE {over}) USING (person)"
+            bounds = (self._space.bounds[total.quantity] for total in totals)
+            few = sum(bound.over if bound else math.inf for bound in bounds) < _FEW_PEOPLE
+            alias = FEW if few else "clipped"
+            rows = f"{parts} LEFT JOIN (SELECT * FROM {self._norms} WHERE {over}) AS {alias} USING (person)"
         # One step to a query, since a remote engine's safe forms repeat their arguments.
         names = [f"t{n}" for n in range(len(totals))]
         slot, grouping = ("0 AS slot", "") if self._cells == 1 else ("slot", " GROUP BY slot")

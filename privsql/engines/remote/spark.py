@@ -31,7 +31,12 @@ from pyspark.sql import types as spark_types  # noqa: E402
 from pyspark.sql.connect.client.core import DefaultChannelBuilder  # noqa: E402
 from pyspark.sql.connect.client.retries import DefaultPolicy  # noqa: E402
 from pyspark.sql.connect.dataframe import DataFrame  # noqa: E402
-from pyspark.sql.connect.plan import SQL, CachedRemoteRelation, RemoveRemoteCachedRelation  # noqa: E402
+from pyspark.sql.connect.plan import (  # noqa: E402
+    SQL,
+    CachedRemoteRelation,
+    RemoveRemoteCachedRelation,
+    SubqueryAlias,
+)
 from pyspark.sql.connect.session import SparkSession  # noqa: E402
 
 _SETTINGS = {
@@ -45,6 +50,8 @@ _SETTINGS = {
     "spark.sql.parser.escapedStringLiterals": "false",
     "spark.sql.decimalOperations.allowPrecisionLoss": "false",
     "spark.sql.legacy.sizeOfNull": "false",
+    # The default, 16, sends all but the first 65,536 people of a task to a much slower table.
+    "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "18",
     # Skipping a file would make one person's rows depend on the others' in it.
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
@@ -207,11 +214,6 @@ def _column(field: spark_types.StructField) -> StoredColumn:
     return StoredColumn("VARCHAR", f"collate({text}, 'UTF8_BINARY')" if loose else text, loose)
 
 
-def _frame(spark: SparkSession, query: str) -> DataFrame:
-    """`spark.sql` and `toArrow` would each have the server analyze the query once more."""
-    return DataFrame(SQL(query), spark)
-
-
 class _Session:
     def __init__(self, link: Link, seconds: float | None) -> None:
         self._link, self._seconds = link, seconds
@@ -240,11 +242,15 @@ class _Session:
             self._spark.interruptTag(self._tag)
 
     def _offer(self, frame: object) -> str:
-        name = f"{self._tag}_{len(self._tables)}"
+        name = f"{self._tag}_{len(self._tables)}_"
         assert isinstance(frame, DataFrame)
-        frame.createTempView(name)
         self._tables[name] = frame
         return name
+
+    def _frame(self, query: str) -> DataFrame:
+        """Its tables travel with it. Views, `spark.sql` and `toArrow` would each cost another round trip."""
+        tables = [SubqueryAlias(frame._plan, name) for name, frame in self._tables.items() if name in query]
+        return DataFrame(SQL(query, views=tables), self._spark)
 
     def add(self, rows: pa.Table, types: Sequence[str]) -> str:
         if not rows.num_rows:  # PySpark will not take the types from an empty table
@@ -261,20 +267,20 @@ class _Session:
             active = SparkSession._active_session
             before, active.session = getattr(active, "session", None), spark
             try:
-                return self._offer(_frame(spark, query).localCheckpoint(eager=True))
+                return self._offer(self._frame(query).localCheckpoint(eager=True))
             finally:
                 active.session = before
 
     def fetch(self, query: str, types: Sequence[str]) -> pa.Table:
         # Spark lets a string hold any bytes, and Arrow does not.
         texts = (f"make_valid_utf8(c{n}) AS c{n}" if t == "VARCHAR" else f"c{n}" for n, t in enumerate(types))
-        with self._running() as spark:
-            return _frame(spark, f"SELECT {', '.join(texts)} FROM ({query})")._to_table()[0]
+        with self._running():
+            return self._frame(f"SELECT {', '.join(texts)} FROM ({query})")._to_table()[0]
 
     def plan(self, query: str) -> None:
-        with self._running() as spark:
+        with self._running():
             # Some subqueries are turned down only by the optimizer.
-            _frame(spark, query).inputFiles()
+            self._frame(query).inputFiles()
 
     def close(self) -> None:
         client = self._spark.client
@@ -282,8 +288,7 @@ class _Session:
             return
         with self._link.errors():
             while self._tables:
-                name, frame = self._tables.popitem()
-                self._spark.catalog.dropTempView(name)
+                _, frame = self._tables.popitem()
                 # Left to a finalizer, this call can block for good.
                 if isinstance(kept := frame._plan, CachedRemoteRelation):
                     removal = RemoveRemoteCachedRelation(kept).command(client)

@@ -52,6 +52,8 @@ _FORMS = {
         OR ({0} IS NULL AND EXISTS {1}) THEN NULL ELSE false END""",
     "row": "to_json(array({0}))",
     "hash": "xxhash64({0})",
+    # Spark knows nothing of a checkpoint's size, and would shuffle the large side of the join too.
+    "few rows": "(SELECT /*+ BROADCAST(few) */ * FROM {0} AS few)",
     "SEMI join": " LEFT SEMI JOIN {0} ON {1}",
     "ANTI join": " LEFT ANTI JOIN {0} ON {1}",
     # Spark makes a regular expression of a LIKE, which backtracks once for each wildcard.

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from privsql.engines.protocol import FEW
 from privsql.engines.remote import binder
 from privsql.engines.remote.aggregates import direction
 from privsql.engines.remote.binder import Node
@@ -101,6 +102,8 @@ class _Statement:
                 return self._named(self._tables(name), node["alias"] or name, node["column_name_alias"])
             case "SUBQUERY":
                 found = self.query(node["subquery"]["node"], outer)
+                if node["alias"] == FEW and (form := self._dialect.forms.get("few rows")):
+                    found = replace(found, sql=form.format(found.sql))
                 return self._named(found, node["alias"], node["column_name_alias"])
             case "JOIN" if node["ref_type"] in ("REGULAR", "CROSS") and node["right"]["type"] != "JOIN":
                 return self._join(node, outer)
