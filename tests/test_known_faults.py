@@ -42,14 +42,22 @@ def draws(monkeypatch):
     """The epsilon of every draw of noise, read from the SQL that the private engine runs and from its looks."""
     from privsql.engines import duckdb
     from privsql.engines.duckdb import DuckDBSnapshot
+    from privsql.release.looks import Outskirts
 
-    seen, add_laplace = [], duckdb.add_laplace
+    seen, add_laplace, search = [], duckdb.add_laplace, Outskirts.search
 
     def looking(counts, sensitivity, epsilon):
         seen.append(Fraction(epsilon))
         return add_laplace(counts, sensitivity, epsilon)
 
+    def searching(outskirts, epsilon):
+        # One that finds nobody costs only those who are then left out, which tests/generated checks.
+        if not (found := search(outskirts, epsilon)):
+            seen.pop()
+        return found
+
     monkeypatch.setattr(duckdb, "add_laplace", looking)
+    monkeypatch.setattr(Outskirts, "search", searching)
 
     def recording(snapshot, run, query):
         seen.extend(

@@ -5,7 +5,7 @@ All of this is post-processing of that histogram, so it bears on accuracy alone.
 
 import math
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ _MOST_CLIPPED = 0.04
 """Of the people. Many cells call for a low bound, but most of them may be empty."""
 _WORTH_A_LOOK = (1.5, 2.2)
 """The regret, after one look and after two, from which another is likely to repay its epsilon."""
+_FAR = 2
+"""The bounds from which clipping takes most of a person, so that little is lost by leaving them out."""
 _WITHIN_BIN = np.arange(1, 9) / 8
 
 
@@ -80,6 +82,8 @@ class Bound:
     """The root of the sum of the squares of what each person loses. It says how unevenly cells may lose."""
     over: float = math.inf
     """At most about how many people are clipped."""
+    far: float = math.inf
+    """Sizes past this are well beyond both the bound and all that the histograms showed."""
     regret: float = 1
     """The error to expect, over that of a bound chosen in full view of the tail."""
 
@@ -107,6 +111,8 @@ class Sighting:
     """The noisy histograms of one quantity so far, combined."""
 
     bins: Bins
+    products: bool = False
+    """Most of a sum of products lies in its tail, and squaring stretches the gaps there."""
     counts: Floats | float = 0
     precision: float = 0
     """The sum of the histograms' squared epsilons."""
@@ -114,12 +120,16 @@ class Sighting:
 
     def with_look(self, counts: Floats, epsilon: float) -> "Sighting":
         precision = self.precision + epsilon**2
-        return Sighting(
-            self.bins,
-            (self.counts * self.precision + counts * epsilon**2) / precision,
-            precision,
-            self.looks + 1,
-        )
+        counts = (self.counts * self.precision + counts * epsilon**2) / precision
+        return replace(self, counts=counts, precision=precision, looks=self.looks + 1)
+
+    def with_far_look(self, counts: Floats, epsilon: float) -> "Sighting | None":
+        """`counts` is a sharper look at the last bins alone. None unless it shows somebody there."""
+        near = self.bins.count - len(counts)
+        far = Sighting(self.bins, self.products).with_look(np.pad(counts, (near, 0)), epsilon)
+        if self.people is None or far.people is None or not far.people.any():
+            return None
+        return replace(far, counts=np.append(self.people[:near], counts))
 
     @property
     def scale(self) -> float:
@@ -182,18 +192,22 @@ class Sighting:
         # Clipping shifts a result, so where noise is nil the bound is the top of the last full bin.
         chosen, regret = (least + best, regret) if may_clip > 1e-3 else (top, 1)
         excess = np.maximum(sizes - sizes[chosen], 0)
+        far = float(max(_FAR * sizes[chosen], 1.4 * sizes[top]))
+        lost = clipped[:, chosen] + sizes[chosen] * weights[:, sizes > far].sum(axis=1)
         middle = len(tails) // 2
         total = float(weights[middle] @ sizes)
         # A histogram that stays this faint after several looks may hide as much as it shows.
         faint = self.looks > 1 and seen.max() < 8.5 * self.scale
         return Bound(
             float(sizes[chosen]),
-            clipped=float(clipped[middle, chosen]),
-            at_worst=max(float(clipped[-1, chosen]), total / 2 * faint),
+            clipped=float(lost[middle]),
+            at_worst=max(float(lost[-1]), total / 2 * faint)
+            + self.products * self.scale * float(sizes[chosen]),
             people=float(seen.sum()),
             total=total,
             lumps=math.sqrt(weights[-1] @ excess**2),
             over=float(above[-1, chosen]) + 20 * self.scale,
+            far=far,
             regret=regret,
         )
 
@@ -217,6 +231,8 @@ class Sighting:
             return True
         if not bound.value:
             return False
+        if self.products and self.looks == 1:
+            return True
         far = np.asarray(self.counts)[np.flatnonzero(self.people)[-1] + 1 :][:32] / self.scale
         hint = far.max() > 7 or np.convolve(far, np.ones(4)).max() > 11
         return bool(hint) or bound.regret > _WORTH_A_LOOK[self.looks - 1]

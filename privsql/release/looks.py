@@ -1,6 +1,8 @@
 """Noisy histograms in which each person counts once: of their norms, and of where their values lie."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,26 +14,49 @@ from privsql.release.quantities import NORM_FLOOR, Quantity
 from privsql.release.workspace import Workspace
 
 
+@dataclass(frozen=True)
+class Outskirts:
+    """The bins far past a bound. A crowd there that is too small for a look to show can hold much of a total."""
+
+    seen: Sighting
+    beyond: float
+    """Everybody in these bins has a norm over this."""
+    look: Callable[[int, float], Floats]
+
+    def search(self, epsilon: float) -> Sighting | None:
+        """The histogram with such a crowd, if there is one. It costs `epsilon`, to the people past `beyond` only."""
+        return self.seen.with_far_look(self.look(1, epsilon), epsilon)
+
+
 def find_bounds(
     space: Workspace,
     people: str,
     norms: Mapping[Quantity, tuple[str, Bins]],
     unit: float,
     may_clip: Callable[[Quantity], float],
-) -> None:
+) -> dict[Quantity, Outskirts]:
     """Set `space.bounds` from each quantity's column of `people`. `unit` is a typical quantity's epsilon."""
     slots = {
         q: (f"CASE WHEN {norm} > 0 THEN {bins.sql(norm)} END", bins.count)
         for q, (norm, bins) in norms.items()
     }
     histograms = _Histograms(space, people, slots)
-    sightings = {quantity: Sighting(bins) for quantity, (_, bins) in norms.items()}
+    sightings = {quantity: Sighting(bins, quantity.product) for quantity, (_, bins) in norms.items()}
+    wanted = list(norms)
     for share in LOOKS:
-        for quantity, counts in histograms.look(list(sightings), share * unit):
+        for quantity, counts in histograms.look(tuple(wanted), share * unit):
             seen = sightings[quantity] = sightings[quantity].with_look(counts, share * unit)
             space.bounds[quantity] = bound = seen.bound(may_clip(quantity))
             if not seen.worth_another_look(bound):
-                del sightings[quantity]
+                wanted.remove(quantity)
+    found = {}
+    for quantity, seen in sightings.items():
+        edges, bound = seen.bins.edges(np.arange(float(seen.bins.count))), space.bounds[quantity]
+        if bound and (last := int(np.searchsorted(edges, bound.far))) + 1 < len(edges):
+            # The slack covers the rounding of the logarithm that puts a norm in its bin.
+            beyond = float(edges[last]) * (1 - 1e-9)
+            found[quantity] = Outskirts(seen, beyond, histograms.onward(quantity, last + 1))
+    return found
 
 
 def find_spreads(space: Workspace, people: str, quantities: Sequence[Quantity], unit: float) -> None:
@@ -91,3 +116,7 @@ class _Histograms:
         for quantity in quantities:
             draw = noise.laplace(self._purse, 1, epsilon)
             yield quantity, self._look(self._slots[quantity], draw.sensitivity, draw.epsilon)
+
+    def onward(self, quantity: Quantity, first: int) -> Callable[[int, float], Floats]:
+        """A look at the slots from `first` on, for which the caller must account."""
+        return partial(self._look, self._slots[quantity][first:])

@@ -8,7 +8,7 @@ import numpy as np
 
 from privsql.release import noise
 from privsql.release.bounds import Bins, Bound, margin, shares
-from privsql.release.looks import find_bounds, find_spreads, known_bound
+from privsql.release.looks import Outskirts, find_bounds, find_spreads, known_bound
 from privsql.release.noise import Floats, Grid, Noise, add_noise, double, noisy_totals
 from privsql.release.parts import Norm, Parts, Total, weigh_values
 from privsql.release.quantities import HEADS, PRESENCE, ROWS, Quantity
@@ -16,6 +16,8 @@ from privsql.release.workspace import Workspace
 
 STAIRCASE_PAYS = 2
 """The epsilon from which staircase noise is clearly smaller than Laplace noise."""
+_FAR_LOOK = 0.7
+"""The part of a total's epsilon with which the people far past its bound are counted."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,18 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     values = {q: parts.part(q) for q in norms}
     for q, centre in centres.items():
         values[q] = f"({parts.part(q)} - {double(centre)} * {parts.part(q.count)})"
-    _choose_bounds(space, parts, parts.find_norms(values, norms), norms, weights, centres, unit)
+    outskirts = _choose_bounds(space, parts, parts.find_norms(values, norms), norms, weights, centres, unit)
 
     _rebalance(space, weights, request.centred, centres, paired)
     epsilons = {q: space.share(weight) for q, weight in weights.items()}
     space.weight -= sum(weights.values())
+    # Gaussian noise is paid for jointly, so one quantity's epsilon cannot be spent in its place.
+    own = [q for q in weights if q in outskirts and norms[q] != "L2" and q.kind != "shared"]
+    limits = _search_outskirts(space, {q: outskirts[q] for q in own}, epsilons)
     bounds = {q: bound for q in weights if (bound := space.bounds[q]) and bound.value}
     cap = (space.bounds[HEADS] if capped else None) or Bound(1)
     draws = _draws(space, bounds, epsilons, norms, math.ceil(cap.value) or 1, centres, paired)
+    draws |= {q: replace(draws[q], grid=replace(draws[q].grid, far=limits[q])) for q in draws if q in limits}
     totals = {q: _shared_values(space, rows, q, draw) for q, draw in draws.items() if q.kind == "shared"}
     totals |= _additive(
         space, parts, values, {q: draw for q, draw in draws.items() if q not in totals}, paired
@@ -131,7 +137,7 @@ def _choose_bounds(
     weights: Mapping[Quantity, float],
     centres: Mapping[Quantity, float],
     unit: float,
-) -> None:
+) -> dict[Quantity, Outskirts]:
     unknown = {}
     for q, norm in norms.items():
         space.bounds[q] = known_bound(space.release, q, centres.get(q, 0), norm == "max" or space.cells == 1)
@@ -142,19 +148,43 @@ def _choose_bounds(
                 Bins.of_reals(0 if q in centres else q.of.quantum) if fractional else q.bins(),
             )
 
-    # Of many cells some are likely to be empty, and the others then bear all the clipping.
-    crowded = math.pow(space.cells, 0.85)
-
     def may_clip(q: Quantity) -> float:
-        # A bound that is 1 higher adds 1 / epsilon to each cell's noise, and gives 1 back for each person above
-        # it. Clipping hardly moves a quantile, and its search adds noise many times.
-        return crowded * (10 if q not in weights else 1) / space.share(weights.get(q, 1))
+        # Clipping hardly moves a quantile, and its search adds noise many times.
+        return (10 if q not in weights else 1) * _may_clip(space, space.share(weights.get(q, 1)))
 
-    find_bounds(space, people, unknown, unit, may_clip)
+    outskirts = find_bounds(space, people, unknown, unit, may_clip)
     for q in unknown:
         # Nobody is in more cells than there are, so this bound clips nothing.
         if q.kind == "heads" and (found := space.bounds[q]) and found.value >= space.cells:
             space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total, over=0)
+            outskirts.pop(q, None)
+    return outskirts
+
+
+def _may_clip(space: Workspace, epsilon: float) -> float:
+    """A bound that is 1 higher adds 1 / epsilon to each cell's noise, and gives 1 back for each person above it."""
+    # Of many cells some are likely to be empty, and the others then bear all the clipping.
+    return math.pow(space.cells, 0.85) / epsilon
+
+
+def _search_outskirts(
+    space: Workspace, outskirts: Mapping[Quantity, Outskirts], epsilons: dict[Quantity, float]
+) -> dict[Quantity, float]:
+    """Count the people far past each bound. Gives the norms from which people must be left out of the totals.
+
+    The count costs only those whom it counts. If it shows a crowd, everybody pays for it, and the bound is chosen
+    again. If not, they are left out of the total, so no person pays for both it and the count.
+    """
+    limits = {}
+    for q, far in outskirts.items():
+        epsilon = _FAR_LOOK * epsilons[q]
+        if seen := far.search(epsilon):
+            space.purse.spend(epsilon)
+            epsilons[q] -= epsilon
+            space.bounds[q] = seen.bound(_may_clip(space, epsilons[q]))
+        else:
+            limits[q] = far.beyond
+    return limits
 
 
 def _rebalance(

@@ -103,6 +103,8 @@ class Grid:
 
     bound: float
     step: float
+    far: float = math.inf
+    """A person whose norm is past this contributes nothing."""
 
     @classmethod
     def fit(cls, bound: float, noise_ratio: float) -> "Grid":
@@ -118,7 +120,8 @@ class Grid:
     def clipped(self, value: str, norm: str) -> str:
         """SQL for a contribution in steps, scaled down if its person's norm is past the bound. NULL is within it."""
         bound = double(self.bound)
-        clipped = f"CASE WHEN {norm} > {bound} THEN {value} * {bound} / {norm} ELSE {value} END"
+        far = f"WHEN {norm} > {double(self.far)} THEN 0 " if self.far < math.inf else ""
+        clipped = f"CASE {far}WHEN {norm} > {bound} THEN {value} * {bound} / {norm} ELSE {value} END"
         return f"{clipped} * {double(1 / self.step)}"
 
 

@@ -26,6 +26,8 @@ class Quantity:
     kind: Literal["count", "sum", "values", "shared", "heads", "presence", "min", "max"]
     of: Operand = EVERY_ROW
     label: str = field(default="", compare=False)
+    product: bool = field(default=False, compare=False)
+    """Whether it sums the products of two deviations."""
 
     @property
     def whole(self) -> bool:
@@ -98,7 +100,7 @@ def second_round(statistic: Statistic) -> list[Quantity]:
 def moment(*operands: Operand) -> Quantity:
     names = sorted(operand.name for operand in operands)
     product = " * ".join(f"(CAST({name} AS DOUBLE) - centre_{name})" for name in names)
-    return Quantity("sum", Operand(product, exact=False), "deviations from the mean")
+    return Quantity("sum", Operand(product, exact=False), "deviations from the mean", len(names) > 1)
 
 
 def ranking(statistic: Statistic) -> tuple[Quantity, list[Quantity]]:

@@ -165,7 +165,7 @@ def _first_request(release: Release, hides: bool, epsilon: float, cells: int, la
 
 def _second_request(release: Release) -> Request:
     return Request(
-        {quantity: 1.0 for statistic in release.statistics for quantity in second_round(statistic)}
+        {q: 2.0 if q.product else 1.0 for statistic in release.statistics for q in second_round(statistic)}
     )
 
 
@@ -176,7 +176,7 @@ def _measure_all(space: Workspace, null_keys: Flags | None) -> tuple[list[Figure
     # Extremes come first, since they read what the first round has kept.
     ordered.sort(key=lambda statistic: statistic.kind not in ("min", "max"))
     second = _second_request(release)
-    later = len(second.weights) + SEARCH_WEIGHT * len(ordered)
+    later = sum(second.weights.values()) + SEARCH_WEIGHT * len(ordered)
     first = _first_request(release, null_keys is not None, float(space.purse.epsilon), space.cells, later)
     space.weight = sum(first.weights.values()) + later
     with np.errstate(all="ignore"):

@@ -126,7 +126,13 @@ class Bench:
 
     def audit(self, sql, epsilon, mechanism):
         """Gives a count of what was checked."""
-        audit = Audit(self.neighbours)
+        seen = self._audit(Audit(self.neighbours, far_crowd=False), sql, epsilon, mechanism)
+        if seen["far person"]:
+            # They were left out, so their clipping is still to be checked.
+            seen += self._audit(Audit(self.neighbours, far_crowd=True), sql, epsilon, mechanism)
+        return seen
+
+    def _audit(self, audit, sql, epsilon, mechanism):
         notices = self._execute(sql, epsilon, mechanism, audit.run_release).notices
         charged_delta = DELTA * any("and delta" in notice for notice in notices)
         if audit.epsilon > epsilon or audit.delta > charged_delta * (1 + 1e-9):

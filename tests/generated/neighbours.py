@@ -16,7 +16,7 @@ import numpy as np
 from privsql.engines import duckdb
 from privsql.engines.protocol import PERSON, row_counts
 from privsql.plan.model import ORDER_STATISTICS
-from privsql.release import noise, run_release
+from privsql.release import looks, noise, run_release
 
 CROWD = 2000
 NOISE = re.compile(r"system\.main\.privsql_(\w+)\(0, ([^)]*)\)")
@@ -64,8 +64,9 @@ class Neighbours:
 class Audit:
     """Stands in for `run_release`, and for its snapshot, during one query."""
 
-    def __init__(self, neighbours):
-        self.neighbours, self.live = neighbours, neighbours.live
+    def __init__(self, neighbours, far_crowd):
+        """With `far_crowd`, each far look shows one in its first bin, so that nobody is left out."""
+        self.neighbours, self.live, self._far_crowd = neighbours, neighbours.live, far_crowd
         self.breaches = []
         self.epsilon = self.delta = 0
         self.thrifty = False
@@ -73,6 +74,9 @@ class Audit:
         self.seen = Counter()
         self._declared = {}
         self._rho = 0
+        self._searching = False
+        self._owed = Counter()
+        """By each person, for far looks that must be made up for in the next totals."""
 
     def run_release(self, _, release, inputs, *cost):
         tables = [self.neighbours.ids.get(name, {}) for name in release.tables]
@@ -83,6 +87,7 @@ class Audit:
         self._all = [self.neighbours.whole, self.neighbours.half, *self._without.values()]
         with self._watching():
             table, notices = run_release(self, release, inputs, *cost)
+        self._settle()
         self._compare_rows(release.rows)
         searches = any(statistic.kind in ORDER_STATISTICS for statistic in release.statistics)
         self.thrifty |= (
@@ -118,7 +123,11 @@ class Audit:
         searching = "FROM __weights" in self._exact and "width" in self._exact
         self.seen["search round" if searching else "total"] += 1
         for n, call in enumerate(calls):
+            before = self.epsilon
             self._check(call, {who: move[n] for who, move in moves.items()})
+            self._owed -= {who: self.epsilon - before for who, move in moves.items() if not move[n].any()}
+        if not searching and "FROM __weights" not in self._exact:
+            self._settle()
         return list(CROWD * _numbers(self.neighbours.half, exact))
 
     def histogram(self, query, slots):
@@ -128,11 +137,17 @@ class Audit:
         def look(wanted, sensitivity, epsilon):
             self.seen["bound"] += 1
             call = NOISE.search(f"system.main.privsql_laplace(0, {sensitivity}, {epsilon!r})")
-            moves = (np.abs(whole - other)[wanted] for other in others)
-            self._check(call, dict(zip(self._without, moves, strict=True)))
-            return CROWD * half[wanted]
+            moves = {who: np.abs(whole - o)[wanted] for who, o in zip(self._without, others, strict=True)}
+            self._check(call, moves)
+            self._counted = [who for who, move in moves.items() if move.any()]
+            planted = self._far_crowd and self._searching
+            return CROWD * (half[wanted] + planted * (wanted == wanted[0]))
 
         return look
+
+    def _settle(self):
+        if self._owed:
+            self.breaches.append(f"people {[*self._owed]} pay for both a far look and the total")
 
     def _check(self, call, moves):
         """That no person moves the totals by more than the noise is calibrated to. Adds up its cost."""
@@ -197,6 +212,15 @@ class Audit:
             self.epsilon, self.delta = self.epsilon + epsilon, self.delta + delta
             self._rho = (math.sqrt(epsilon + log) - math.sqrt(log)) ** 2
 
+        def search(outskirts, epsilon, real=looks.Outskirts.search):
+            self._searching = True
+            found, self._searching = real(outskirts, epsilon), False
+            self.seen["far crowd" if found else "far person"] += bool(self._counted)
+            if not found:
+                self.epsilon -= epsilon
+                self._owed += dict.fromkeys(self._counted, epsilon)
+            return found
+
         def watched(real, note):
             def call(*arguments):
                 note(result := real(*arguments), *arguments)
@@ -205,6 +229,7 @@ class Audit:
             return call
 
         with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(looks.Outskirts, "search", search))
             for note in (staircase, gaussian, gaussian_rho):
                 stack.enter_context(
                     mock.patch.object(noise, note.__name__, watched(getattr(noise, note.__name__), note))

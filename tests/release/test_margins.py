@@ -94,6 +94,25 @@ def test_empty_groups_are_hidden_and_full_ones_are_not(world, aggregate):
     assert len(groups) - 15 * GROUPS <= 0.05 * 15 * 41
 
 
+@pytest.mark.parametrize("sql", ["SELECT avg(x) FROM t", "SELECT g, sum(x) FROM t GROUP BY g ORDER BY g"])
+def test_a_crowd_that_is_too_small_for_a_look_is_found_far_out(tmp_path, monkeypatch, sql):
+    """As with incomes that are coded at a ceiling: 1 in 200 people hold a third of the sum."""
+    n = 12_000
+    x = np.where(np.arange(n) < 60, 10_000, np.random.default_rng(0).lognormal(4.5, 0.3, n))
+    t = pa.table({"person": np.arange(n), "g": np.arange(n) % 2, "x": x})
+    true = float(duckdb.from_arrow(t).query("t", sql).fetchall()[0][-1])
+
+    def right(con):
+        return np.mean([abs(con.execute(sql).fetchone()[-1] / true - 1) < 0.2 for _ in range(30)])
+
+    tables = "t: {protection: noise, unit: row, columns: {g: {values: [0, 1]}}}"
+    with connect(tmp_path, tables, {"t": t}, epsilon=1) as con:
+        con.execute("SET reuse = off")
+        assert right(con) > 0.7
+        monkeypatch.setattr(Sighting, "with_far_look", lambda *_: None)
+        assert right(con) < 0.5
+
+
 def clipping_held(sizes, epsilon, runs=150):
     """How often the margin holds, and would hold with no allowance for clipping, over simulated histograms."""
     rng, outcomes = np.random.default_rng(0), []
