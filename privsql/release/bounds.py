@@ -63,6 +63,11 @@ class Bins:
         place = f"least({place}, {size} - {self.first})" if self.whole else place
         return f"CAST(least(greatest({place}, 0), {self.count - 1}) AS INTEGER)"
 
+    def under(self, place: int) -> float:
+        """Less than any size that `sql` puts in this bin or a later one, however its logarithm rounds."""
+        edge = self.factor * math.pow(2, (self.first + place - 1) / 2) * (1 - 1e-9)
+        return max(edge, self.first + place - 1) if self.whole else edge
+
     def edges(self, places: Floats) -> Floats:
         edges: Floats = self.factor * 2 ** ((self.first + places) / 2)
         return np.floor(np.maximum(edges, self.first + places)) if self.whole else edges
@@ -117,6 +122,8 @@ class Sighting:
     precision: float = 0
     """The sum of the histograms' squared epsilons."""
     looks: int = 0
+    judged: Floats | None = None
+    """`people`, where the bins were looked at with unequal noise and have been judged apart."""
 
     def with_look(self, counts: Floats, epsilon: float) -> "Sighting":
         precision = self.precision + epsilon**2
@@ -129,7 +136,7 @@ class Sighting:
         far = Sighting(self.bins, self.products).with_look(np.pad(counts, (near, 0)), epsilon)
         if self.people is None or far.people is None or not far.people.any():
             return None
-        return replace(far, counts=np.append(self.people[:near], counts))
+        return replace(far, judged=np.append(self.people[:near], far.people[near:]))
 
     @property
     def scale(self) -> float:
@@ -138,6 +145,8 @@ class Sighting:
     @cached_property
     def people(self) -> Floats | None:
         """The histogram with the bins that look empty set to 0; None if it shows nothing but noise."""
+        if self.judged is not None:
+            return self.judged
         counts, scale = np.asarray(self.counts), self.scale
         rarity = math.log(len(counts) / (2 * _FALSE_ALARM))
         sure = counts > max(rarity * scale, 0.5)
@@ -194,6 +203,8 @@ class Sighting:
         excess = np.maximum(sizes - sizes[chosen], 0)
         far = float(max(_FAR * sizes[chosen], 1.4 * sizes[top]))
         lost = clipped[:, chosen] + sizes[chosen] * weights[:, sizes > far].sum(axis=1)
+        later = np.asarray(self.counts)[last + 1 :]
+        unseen = later.sum() + 8 * self.scale * math.sqrt(len(later))
         middle = len(tails) // 2
         total = float(weights[middle] @ sizes)
         # A histogram that stays this faint after several looks may hide as much as it shows.
@@ -206,7 +217,7 @@ class Sighting:
             people=float(seen.sum()),
             total=total,
             lumps=math.sqrt(weights[-1] @ excess**2),
-            over=float(above[-1, chosen]) + 20 * self.scale,
+            over=float(seen @ (self.bins.edges(np.arange(first, last + 1.0)) > sizes[chosen]) + unseen),
             far=far,
             regret=regret,
         )

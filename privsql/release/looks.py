@@ -52,10 +52,8 @@ def find_bounds(
     found = {}
     for quantity, seen in sightings.items():
         edges, bound = seen.bins.edges(np.arange(float(seen.bins.count))), space.bounds[quantity]
-        if bound and (last := int(np.searchsorted(edges, bound.far))) + 1 < len(edges):
-            # The slack covers the rounding of the logarithm that puts a norm in its bin.
-            beyond = float(edges[last]) * (1 - 1e-9)
-            found[quantity] = Outskirts(seen, beyond, histograms.onward(quantity, last + 1))
+        if bound and (first := int(np.searchsorted(edges, bound.far)) + 1) < len(edges):
+            found[quantity] = Outskirts(seen, seen.bins.under(first), histograms.onward(quantity, first))
     return found
 
 

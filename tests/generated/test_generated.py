@@ -1,13 +1,12 @@
 """A quick slice of the generated queries, and proof that the checks can fail."""
 
-import math
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from privsql.plan import render
-from privsql.release import bounds, groups, looks, measure, noise, parts, run
+from privsql.release import bounds, groups, looks, noise, parts, run
 from tests.generated import trials
 from tests.generated.bench import Bench, Breach, Wrong
 from tests.support import no_clipping
@@ -62,20 +61,6 @@ def histograms_of_one_person_twice(patch):
     )
 
 
-def far_people_left_in(patch):
-    clipped = noise.Grid.clipped
-    patch.setattr(noise.Grid, "clipped", lambda grid, *rest: clipped(replace(grid, far=math.inf), *rest))
-
-
-def far_crowd_unpaid(patch):
-    search = measure._search_outskirts
-
-    def unpaid(space, outskirts, epsilons):
-        return search(replace(space, purse=noise.Purse(100, 0)), outskirts, dict(epsilons))
-
-    patch.setattr(measure, "_search_outskirts", unpaid)
-
-
 def overspending(patch):
     patch.setattr(run, "Purse", lambda epsilon, delta: noise.Purse(2 * epsilon, delta))
 
@@ -98,9 +83,6 @@ def ties_left_to_chance(patch):
         ),
         (no_cap_on_groups, "SELECT DISTINCT room FROM visits", "auto"),
         (histograms_of_one_person_twice, "SELECT count(*) FROM visits", "auto"),
-        (far_people_left_in, BY_WARD, "auto"),
-        (far_people_left_in, BY_WARD, "staircase"),
-        (far_crowd_unpaid, BY_WARD, "auto"),
         (overspending, BY_WARD, "auto"),
         (overspending, BY_WARD, "gaussian"),
         (

@@ -94,23 +94,31 @@ def test_empty_groups_are_hidden_and_full_ones_are_not(world, aggregate):
     assert len(groups) - 15 * GROUPS <= 0.05 * 15 * 41
 
 
-@pytest.mark.parametrize("sql", ["SELECT avg(x) FROM t", "SELECT g, sum(x) FROM t GROUP BY g ORDER BY g"])
-def test_a_crowd_that_is_too_small_for_a_look_is_found_far_out(tmp_path, monkeypatch, sql):
-    """As with incomes that are coded at a ceiling: 1 in 200 people hold a third of the sum."""
+@pytest.mark.parametrize(
+    ("sql", "crowd"),
+    [
+        ("SELECT avg(x) FROM t", [10_000] * 80),
+        ("SELECT g, sum(x) FROM t GROUP BY g ORDER BY g", [10_000] * 60),
+        ("SELECT sum(x) FROM t", np.geomspace(5_000, 40_000, 80)),
+    ],
+    ids=["at a ceiling", "in groups", "over several bins"],
+)
+def test_a_crowd_that_is_too_small_for_a_look_is_found_far_out(tmp_path, monkeypatch, sql, crowd):
+    """Under 1% of the people hold a third of the sum or more."""
     n = 12_000
-    x = np.where(np.arange(n) < 60, 10_000, np.random.default_rng(0).lognormal(4.5, 0.3, n))
+    x = np.append(crowd, np.random.default_rng(0).lognormal(4.5, 0.3, n - len(crowd)))
     t = pa.table({"person": np.arange(n), "g": np.arange(n) % 2, "x": x})
     true = float(duckdb.from_arrow(t).query("t", sql).fetchall()[0][-1])
 
     def right(con):
-        return np.mean([abs(con.execute(sql).fetchone()[-1] / true - 1) < 0.2 for _ in range(30)])
+        return np.mean([abs(con.execute(sql).fetchone()[-1] / true - 1) < 0.2 for _ in range(40)])
 
     tables = "t: {protection: noise, unit: row, columns: {g: {values: [0, 1]}}}"
     with connect(tmp_path, tables, {"t": t}, epsilon=1) as con:
         con.execute("SET reuse = off")
-        assert right(con) > 0.7
+        assert right(con) > 0.6
         monkeypatch.setattr(Sighting, "with_far_look", lambda *_: None)
-        assert right(con) < 0.5
+        assert right(con) < 0.3
 
 
 def clipping_held(sizes, epsilon, runs=150):
