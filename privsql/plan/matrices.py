@@ -14,7 +14,7 @@ from privsql.engines.protocol import Schema
 from privsql.engines.public import PublicDatabase
 from privsql.errors import ProgrammingError, QueryRefused
 from privsql.plan.context import Context, show
-from privsql.plan.model import PREPARES
+from privsql.plan.model import IN_RATIO, PREPARES
 from privsql.plan.spectra import analyser
 from privsql.policy import Policy
 from privsql.sql import parse, types
@@ -178,6 +178,8 @@ def _matrix(function: str, kind: str, source: Expr, names: list[str], cte: str) 
     for part in query.find_all(exp.CTE):
         if part.alias in (f"{cte}_centres", f"{cte}_octaves", f"{cte}_tails"):
             part.this.meta[PREPARES] = True
+        elif part.alias == f"{cte}_sums":
+            part.this.meta[IN_RATIO] = "correlation" in kind
     return query
 
 

@@ -21,6 +21,9 @@ MAX_MATCHES = 1_000
 PREPARES = "prepares"
 """Marks a SELECT that privsql wrote itself, and whose release only sets the scale for a later one."""
 
+IN_RATIO = "in ratio"
+"""Marks one whose totals are only divided by each other."""
+
 Kind = Literal[
     "count",
     "people",
@@ -103,6 +106,8 @@ class Release:
     """The public tables, views and earlier releases that its public SQL reads."""
     prepares: bool = False
     """Such a release takes a sixth of a share of epsilon, and what it lacks is no news to the analyst."""
+    in_ratio: bool = False
+    """Clipping hardly moves such ratios, so a small crowd far out is not worth the noise of a higher bound."""
     key_labels: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property

@@ -12,7 +12,7 @@ from privsql.plan import per_person, unions
 from privsql.plan.constants import stop_the_clock, volatile_part
 from privsql.plan.context import Context
 from privsql.plan.free import declared_values, returns_no_row
-from privsql.plan.model import PREPARES, Plan
+from privsql.plan.model import IN_RATIO, PREPARES, Plan
 from privsql.plan.ownership import Relation, cannot_list, scan
 from privsql.plan.releases import release_select
 from privsql.plan.scope import PublicScope, Scope, plain_ids
@@ -164,7 +164,7 @@ def _select(
             item.replace(source)
         return _with_public_subqueries(context, query, parent)
     scope = Scope(context, parent, _query)
-    scope.prepares = bool(query.meta.get(PREPARES))
+    scope.prepares, scope.in_ratio = (bool(query.meta.get(mark)) for mark in (PREPARES, IN_RATIO))
     shape, correlations = plan_rows(scope, query, sources)
     if shape.grouping and (len(shape.grouping) > 1 or not per_person.is_per_person(scope, shape.keys)):
         return _release(scope, shape, correlations)

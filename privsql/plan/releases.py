@@ -225,6 +225,7 @@ def _release(
             )
         ),
         prepares=scope.prepares,
+        in_ratio=scope.in_ratio,
         key_labels=tuple(map(show, keys)),
     )
     release = replace(release, name=f"__release_{_digest(repr(release))}")

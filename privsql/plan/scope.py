@@ -91,8 +91,8 @@ class Scope:
         """The public side of `public LEFT JOIN owned`, while `rows` holds the matched rows alone."""
         self.unmatched_nulls: set[str] = set()
         """The columns that are NULL in the rows that this leaves out."""
-        self.prepares = False
-        """See `Release.prepares`."""
+        self.prepares = self.in_ratio = False
+        """See `Release`."""
         self._lowered: dict[Expr, str] = {}
 
     def own_column(self, name: exp.Column) -> Expr | None:

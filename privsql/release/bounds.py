@@ -191,6 +191,9 @@ class Sighting:
         weights[:, top + 1 :] *= _from_top(weights[:, top + 1 :]) > 0.1
         above = _from_top(weights) - weights
         clipped = _from_top(above * np.diff(sizes, append=sizes[-1]))
+        # Those who lie far out lose the rest too.
+        far = np.maximum(_FAR * sizes, 1.4 * sizes[top])
+        clipped += sizes * above[:, np.searchsorted(sizes, far, "right") - 1]
 
         least = int(np.argmax(above[:-1].mean(axis=0) <= seen.sum() * _MOST_CLIPPED))
         # Laplace noise of scale s, shifted by b, has a median size of s * ln(2 * cosh(b / s)).
@@ -201,8 +204,6 @@ class Sighting:
         # Clipping shifts a result, so where noise is nil the bound is the top of the last full bin.
         chosen, regret = (least + best, regret) if may_clip > 1e-3 else (top, 1)
         excess = np.maximum(sizes - sizes[chosen], 0)
-        far = float(max(_FAR * sizes[chosen], 1.4 * sizes[top]))
-        lost = clipped[:, chosen] + sizes[chosen] * weights[:, sizes > far].sum(axis=1)
         later = np.asarray(self.counts)[last + 1 :]
         unseen = later.sum() + 8 * self.scale * math.sqrt(len(later))
         middle = len(tails) // 2
@@ -211,14 +212,14 @@ class Sighting:
         faint = self.looks > 1 and seen.max() < 8.5 * self.scale
         return Bound(
             float(sizes[chosen]),
-            clipped=float(lost[middle]),
-            at_worst=max(float(lost[-1]), total / 2 * faint)
+            clipped=float(clipped[middle, chosen]),
+            at_worst=max(float(clipped[-1, chosen]), total / 2 * faint)
             + self.products * self.scale * float(sizes[chosen]),
             people=float(seen.sum()),
             total=total,
             lumps=math.sqrt(weights[-1] @ excess**2),
             over=float(seen @ (self.bins.edges(np.arange(first, last + 1.0)) > sizes[chosen]) + unseen),
-            far=far,
+            far=float(far[chosen]),
             regret=regret,
         )
 

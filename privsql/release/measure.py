@@ -68,9 +68,7 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     _rebalance(space, weights, request.centred, centres, paired)
     epsilons = {q: space.share(weight) for q, weight in weights.items()}
     space.weight -= sum(weights.values())
-    # Gaussian noise is paid for jointly, so one quantity's epsilon cannot be spent in its place.
-    own = [q for q in weights if q in outskirts and norms[q] != "L2" and q.kind != "shared"]
-    limits = _search_outskirts(space, {q: outskirts[q] for q in own}, epsilons)
+    limits = _search_outskirts(space, outskirts, epsilons)
     bounds = {q: bound for q in weights if (bound := space.bounds[q]) and bound.value}
     cap = (space.bounds[HEADS] if capped else None) or Bound(1)
     draws = _draws(space, bounds, epsilons, norms, math.ceil(cap.value) or 1, centres, paired)
@@ -138,6 +136,7 @@ def _choose_bounds(
     centres: Mapping[Quantity, float],
     unit: float,
 ) -> dict[Quantity, Outskirts]:
+    """Set `space.bounds`. Gives the outskirts that are to be searched."""
     unknown = {}
     for q, norm in norms.items():
         space.bounds[q] = known_bound(space.release, q, centres.get(q, 0), norm == "max" or space.cells == 1)
@@ -158,7 +157,9 @@ def _choose_bounds(
         if q.kind == "heads" and (found := space.bounds[q]) and found.value >= space.cells:
             space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total, over=0)
             outskirts.pop(q, None)
-    return outskirts
+    # Gaussian noise is paid for jointly, so one quantity's epsilon cannot be spent on a far look in its place.
+    own = (q for q in weights if q in outskirts and norms[q] != "L2" and q.kind != "shared")
+    return {} if space.release.in_ratio else {q: outskirts[q] for q in own}
 
 
 def _may_clip(space: Workspace, epsilon: float) -> float:
