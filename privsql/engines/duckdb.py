@@ -167,17 +167,9 @@ class DuckDBSnapshot:
         return [np.asarray(column) for column in self._cursor.execute(query).fetchnumpy().values()]
 
     def histogram(self, query: str, slots: int) -> Look:
-        return behind_noise(self._cursor.execute(by_slot(query)).fetchall(), slots)
-
-
-def by_slot(query: str) -> str:
-    return f"SELECT slot, count(*) AS people FROM ({query}) GROUP BY slot"
-
-
-def behind_noise(counts: Iterable[tuple[int | None, int]], slots: int) -> Look:
-    """It calls the UDFs' sampler itself: a statement for each look would take longer than counting did."""
-    exact = np.zeros(slots, np.int64)
-    for slot, count in counts:
-        if slot is not None:
-            exact[slot] = count
-    return lambda wanted, sensitivity, epsilon: add_laplace(exact[wanted], sensitivity, epsilon).astype(float)
+        exact = np.zeros(slots, np.int64)
+        for slot, count in self._cursor.execute(query).fetchall():
+            if slot is not None:
+                exact[slot] = count
+        # The UDFs' own sampler: a statement for each look would take longer than the counting did.
+        return lambda part, sensitivity, epsilon: add_laplace(exact[part], sensitivity, epsilon).astype(float)

@@ -54,7 +54,7 @@ class Snapshot(Protocol):
         """As `noised`, but quicker, for a query whose columns are DOUBLE and never NULL."""
 
     def histogram(self, query: str, slots: int) -> Look:
-        """Count the rows of `query` by their `slot`, once. The exact counts stay inside what is returned."""
+        """Run `query`, which gives each slot and its count, once. The counts stay inside what is returned."""
 
 
 class Engine(Protocol):

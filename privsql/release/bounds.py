@@ -23,7 +23,7 @@ _MOST_CLIPPED = 0.04
 _WORTH_A_LOOK = (1.5, 2.2)
 """The regret, after one look and after two, from which another is likely to repay its epsilon."""
 _FAR = 2
-"""The bounds from which clipping takes most of a person, so that little is lost by leaving them out."""
+"""A person lies far out past this many times both the bound and the largest size that was seen."""
 _WITHIN_BIN = np.arange(1, 9) / 8
 
 
@@ -88,7 +88,7 @@ class Bound:
     over: float = math.inf
     """At most about how many people are clipped."""
     far: float = math.inf
-    """Sizes past this are well beyond both the bound and all that the histograms showed."""
+    """The size from which people may be left out."""
     regret: float = 1
     """The error to expect, over that of a bound chosen in full view of the tail."""
 
@@ -118,6 +118,8 @@ class Sighting:
     bins: Bins
     products: bool = False
     """Most of a sum of products lies in its tail, and squaring stretches the gaps there."""
+    cuts_off: bool = False
+    """Whether the people far past the bound will be left out, and not clipped."""
     counts: Floats | float = 0
     precision: float = 0
     """The sum of the histograms' squared epsilons."""
@@ -192,7 +194,7 @@ class Sighting:
         above = _from_top(weights) - weights
         clipped = _from_top(above * np.diff(sizes, append=sizes[-1]))
         # Those who lie far out lose the rest too.
-        far = np.maximum(_FAR * sizes, 1.4 * sizes[top])
+        far = _FAR * np.maximum(sizes, sizes[top]) if self.cuts_off else np.full(len(sizes), np.inf)
         clipped += sizes * above[:, np.searchsorted(sizes, far, "right") - 1]
 
         least = int(np.argmax(above[:-1].mean(axis=0) <= seen.sum() * _MOST_CLIPPED))

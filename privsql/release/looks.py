@@ -1,6 +1,6 @@
 """Noisy histograms in which each person counts once: of their norms, and of where their values lie."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,14 +34,18 @@ def find_bounds(
     norms: Mapping[Quantity, tuple[str, Bins]],
     unit: float,
     may_clip: Callable[[Quantity], float],
+    searched: Collection[Quantity],
 ) -> dict[Quantity, Outskirts]:
-    """Set `space.bounds` from each quantity's column of `people`. `unit` is a typical quantity's epsilon."""
+    """Set `space.bounds` from each quantity's column of `people`. `unit` is a typical quantity's epsilon.
+
+    Gives the outskirts of those that are to be `searched`.
+    """
     slots = {
         q: (f"CASE WHEN {norm} > 0 THEN {bins.sql(norm)} END", bins.count)
         for q, (norm, bins) in norms.items()
     }
     histograms = _Histograms(space, people, slots)
-    sightings = {quantity: Sighting(bins, quantity.product) for quantity, (_, bins) in norms.items()}
+    sightings = {q: Sighting(bins, q.product, q in searched) for q, (_, bins) in norms.items()}
     wanted = list(norms)
     for share in LOOKS:
         for quantity, counts in histograms.look(tuple(wanted), share * unit):
@@ -107,7 +111,8 @@ class _Histograms:
             self._slots[quantity] = np.arange(start, start + count)
             start += count
         if places:
-            self._look = space.snapshot.histogram(" UNION ALL ".join(places), start)
+            counts = f"SELECT slot, count(*) AS people FROM ({' UNION ALL '.join(places)}) GROUP BY slot"
+            self._look = space.snapshot.histogram(counts, start)
 
     def look(self, quantities: Sequence[Quantity], epsilon: float) -> Iterator[tuple[Quantity, Floats]]:
         """Each costs `epsilon`."""

@@ -37,6 +37,8 @@ class Request:
     """The sums to measure about a centre, each with whether a total hangs on the count of its values."""
     ranked: Sequence[tuple[Quantity, list[Quantity]]] = ()
     """What order statistics need: a bound for the first of each pair, and the spreads of the others."""
+    in_ratio: bool = False
+    """As for a release."""
 
 
 def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Estimate]:
@@ -63,7 +65,11 @@ def measure(space: Workspace, rows: str, request: Request) -> dict[Quantity, Est
     values = {q: parts.part(q) for q in norms}
     for q, centre in centres.items():
         values[q] = f"({parts.part(q)} - {double(centre)} * {parts.part(q.count)})"
-    outskirts = _choose_bounds(space, parts, parts.find_norms(values, norms), norms, weights, centres, unit)
+    # Gaussian noise is paid for jointly, so one quantity's epsilon cannot go on a far look in its place.
+    own = [q for q in weights if norms[q] != "L2" and q.kind != "shared"]
+    searched = [] if request.in_ratio or space.release.in_ratio else own
+    people = parts.find_norms(values, norms)
+    outskirts = _choose_bounds(space, parts, people, norms, weights, centres, unit, searched)
 
     _rebalance(space, weights, request.centred, centres, paired)
     epsilons = {q: space.share(weight) for q, weight in weights.items()}
@@ -135,8 +141,8 @@ def _choose_bounds(
     weights: Mapping[Quantity, float],
     centres: Mapping[Quantity, float],
     unit: float,
+    searched: Sequence[Quantity],
 ) -> dict[Quantity, Outskirts]:
-    """Set `space.bounds`. Gives the outskirts that are to be searched."""
     unknown = {}
     for q, norm in norms.items():
         space.bounds[q] = known_bound(space.release, q, centres.get(q, 0), norm == "max" or space.cells == 1)
@@ -151,15 +157,13 @@ def _choose_bounds(
         # Clipping hardly moves a quantile, and its search adds noise many times.
         return (10 if q not in weights else 1) * _may_clip(space, space.share(weights.get(q, 1)))
 
-    outskirts = find_bounds(space, people, unknown, unit, may_clip)
+    outskirts = find_bounds(space, people, unknown, unit, may_clip, searched)
     for q in unknown:
         # Nobody is in more cells than there are, so this bound clips nothing.
         if q.kind == "heads" and (found := space.bounds[q]) and found.value >= space.cells:
             space.bounds[q] = Bound(float(space.cells), people=found.people, total=found.total, over=0)
             outskirts.pop(q, None)
-    # Gaussian noise is paid for jointly, so one quantity's epsilon cannot be spent on a far look in its place.
-    own = (q for q in weights if q in outskirts and norms[q] != "L2" and q.kind != "shared")
-    return {} if space.release.in_ratio else {q: outskirts[q] for q in own}
+    return outskirts
 
 
 def _may_clip(space: Workspace, epsilon: float) -> float:

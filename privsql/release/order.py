@@ -176,7 +176,7 @@ def _polish(
         open_ = margin > 0
         figures = {"guess": np.nan_to_num(value), "reach": np.where(open_, margin, -1)}
         about = f"SELECT * FROM ({space.with_columns(rows, figures)}) WHERE reach >= 0"
-        found = measure(space, about, Request({gap: for_gap, near: for_slope}))
+        found = measure(space, about, Request({gap: for_gap, near: for_slope}, in_ratio=True))
         slope = found[near].value / (2 * margin)
         step = np.clip(-found[gap].value / slope, -margin, margin)
         # Where values bunch, the slope here is not the average one, and the steps do not shrink.

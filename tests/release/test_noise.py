@@ -29,7 +29,7 @@ def two_totals(snapshot, sensitivity, epsilon):
 
 
 def two_looks(snapshot, sensitivity, epsilon):
-    look = snapshot.histogram(ROWS, SLOTS)
+    look = snapshot.histogram(f"SELECT slot, count(*) FROM ({ROWS}) GROUP BY slot", SLOTS)
     return [look(np.arange(SLOTS), sensitivity, epsilon) for _ in range(2)]
 
 

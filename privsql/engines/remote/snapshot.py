@@ -7,7 +7,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from privsql.engines.duckdb import DuckDBSnapshot, behind_noise, by_slot
+from privsql.engines.duckdb import DuckDBSnapshot
 from privsql.engines.protocol import Look
 from privsql.engines.remote.links import Link, Session
 from privsql.engines.remote.statements import Relation, translate
@@ -102,6 +102,4 @@ class RemoteSnapshot:
         return self._local.numbers(query)
 
     def histogram(self, query: str, slots: int) -> Look:
-        relation = self.translate(by_slot(query))
-        counts = self._session.fetch(relation.query, [value.type for _, value in relation.columns])
-        return behind_noise(zip(*(column.to_pylist() for column in counts.columns), strict=True), slots)
+        return self._local.histogram(self._bring(query), slots)
