@@ -6,6 +6,7 @@ import pytest
 
 import privsql
 from benchmarks import matrices as on_adult
+from privsql.release import measure
 from tests import test_audit
 from tests.proxy.serving import Server
 from tests.proxy.shop import write_shop
@@ -243,3 +244,22 @@ def test_the_shares_of_a_matrix_and_other_releases_make_one_epsilon(exact):
         if item == "release"
     ]
     assert sorted(shares) == pytest.approx([1 / 15] * 3 + [6 / 15] * 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "searches"),
+    [
+        ("covariance_matrix({})", True),
+        ("pca({})", True),
+        ("correlation_matrix({})", False),
+        ("pca({}, 'correlation')", False),
+    ],
+)
+def test_only_covariances_follow_a_crowd_far_out(tmp_path, monkeypatch, call, searches):
+    search, searched = measure._search_outskirts, []
+    monkeypatch.setattr(
+        measure, "_search_outskirts", lambda *given: searched.append(given[1]) or search(*given)
+    )
+    with open_sample(tmp_path, sample(400), HUGE) as connection:
+        connection.execute(f"FROM {call.format(ABC)}")
+    assert any(quantity.kind == "sum" for quantity in searched[-1]) == searches
